@@ -1,0 +1,3 @@
+from ipcpipe_services.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The CUDA back end: the only part of the library that imports CuPy."""

@@ -1,0 +1,49 @@
+"""This process's standing with CUDA: which GPU is current, and how its errors are reported."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from weakref import finalize
+
+import cupy
+
+from ..interface import DeviceError
+
+runtime = cupy.cuda.runtime
+CudaError = runtime.CUDARuntimeError
+
+OUT_OF_MEMORY = 2
+NOT_READY = 600
+
+
+@contextmanager
+def on_gpu(ordinal: int, action: str) -> Iterator[None]:
+    """Make a GPU current for a while, and say what was being done if CUDA fails."""
+    try:
+        previous = runtime.getDevice()
+        runtime.setDevice(ordinal)
+        try:
+            yield
+        finally:
+            if previous != ordinal:
+                runtime.setDevice(previous)
+    except CudaError as error:
+        raise DeviceError(f"CUDA could not {action} ({error})") from error
+
+
+def when_dropped(owner: object, ordinal: int, free: Callable[..., None], *args: Any) -> Any:
+    """Call `free` once `owner` has gone, or when the result is called.
+
+    Never in a forked child, where CUDA does not work, nor at exit, where the driver does it.
+    """
+    pid = os.getpid()
+
+    def run() -> None:
+        if os.getpid() == pid:
+            with suppress(DeviceError), on_gpu(ordinal, "clean up"):  # Lost with its context.
+                free(*args)
+
+    finalizer = finalize(owner, run)
+    finalizer.atexit = False
+    return finalizer

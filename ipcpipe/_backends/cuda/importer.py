@@ -1,0 +1,76 @@
+"""A reader's end on a GPU: the writer's slab and ready events, and its own release events."""
+
+from ..interface import Array, HostSlots, Streams, StreamTracker
+from .context import on_gpu, runtime
+from .events import ImportedEvents, OwnEvents
+from .memory import Slab
+from .streams import CudaStreams
+
+_query = runtime.eventQuery
+
+
+class CudaImporter:
+    def __init__(
+        self, ordinal: int, slots: HostSlots, handles: list[bytes], stream: object, lease: object
+    ) -> None:
+        self._ordinal = ordinal
+        self._block_bytes = slots.block_bytes
+        self._row_bytes = slots.block_bytes // slots.shape[0]
+        self._streams = CudaStreams(ordinal, stream)
+        self.tracker: StreamTracker = self._streams
+        slab = Slab.open(ordinal, handles[0], lease)
+        self._address = slab.address
+        self._ready = ImportedEvents(ordinal, handles[1:])
+        for slot in range(slots.count):  # Now, while the writer is known to be alive.
+            self._ready.open(slot)
+        self._own_events = OwnEvents(ordinal, slots.count)
+        self._released = self._own_events.events
+        self.handles = self._own_events.handles
+        rows = slots.shape[0]
+        self.all_rows = slab.view((slots.count * rows, *slots.shape[1:]), slots.dtype)
+        self.views = [self.all_rows[slot * rows : (slot + 1) * rows] for slot in range(slots.count)]
+        self._buffers: dict[int, Array] = {}
+        self._copies: CudaStreams | None = None
+
+    def is_ready(self, slot: int) -> bool:
+        return self._ready.is_done(slot)
+
+    def copy_rows(self, index: int, capacity: int, parts: list[tuple[int, int]]) -> Array:
+        with on_gpu(self._ordinal, "copy a block"):
+            # Not the tracker's stream: that one waits behind the user's kernels.
+            self._copies = self._copies or CudaStreams(self._ordinal, None)
+            if index not in self._buffers:
+                slab = Slab.allocate(self._ordinal, capacity * self._row_bytes)
+                shape = (capacity, *self.all_rows.shape[1:])
+                self._buffers[index] = slab.view(shape, self.all_rows.dtype)
+            buffer, filled = self._buffers[index], 0
+            for slot, rows in parts:
+                runtime.memcpyAsync(
+                    buffer.data.ptr + filled * self._row_bytes,
+                    self._address + slot * self._block_bytes,
+                    rows * self._row_bytes,
+                    runtime.memcpyDeviceToDevice,
+                    self._copies.own,
+                )
+                filled += rows
+            runtime.streamSynchronize(self._copies.own)
+        return buffer[:filled]
+
+    def release(self, index: int, streams: Streams) -> None:
+        tracker = self._streams
+        if streams:
+            tracker.note_current(streams)
+        elif not tracker.named:
+            return  # Untouched, and the event is still complete from the last lap.
+        tracker.record_after(self._released[index], streams)
+
+    def is_released(self, index: int) -> bool:
+        return not _query(self._released[index])
+
+    def check_health(self) -> None:
+        self._streams.check_health()
+
+    def close(self) -> None:
+        self._ready.close()
+        self._own_events.close()
+        self.views, self._buffers, self.all_rows = [], {}, None

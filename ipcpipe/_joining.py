@@ -1,0 +1,135 @@
+"""Finding a live ring and taking a seat at it."""
+
+import os
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import posix_ipc
+
+from ._backends import reader_device
+from ._backends.interface import Device, DeviceError, Importer
+from ._endpoint import host_slots
+from ._feeds import Feed, Link, LookaheadFeed, LossyFeed
+from ._protocol import layout
+from ._protocol.bells import Bell, Listener
+from ._protocol.description import Description
+from ._protocol.errors import RingChanged, RingError
+from ._protocol.ordering import fence
+from ._protocol.seats import Seat, SeatInfo, process_token
+from ._protocol.segment import Segment, open_file, open_segment
+from ._protocol.waiting import TICK
+
+_DYING_SECONDS = 2.0  # How long a killed writer may keep its lock after losing its GPU memory.
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """The arguments of `attach`, checked."""
+
+    name: str
+    label: str
+    device: str
+    lossy: bool
+    lookahead: int
+    stream: object
+
+
+def try_to_join(wishes: Wishes, previous: Description | None) -> tuple[Feed, Device] | None:
+    """None if the ring is absent, unready, closed or dead."""
+    segment = open_segment(wishes.name)
+    if segment is None:
+        return None
+    with ExitStack() as undo:
+        undo.callback(segment.file.close)
+        undo.callback(segment.unmap)
+        if not _is_live(segment):
+            return None
+        _check_suits(wishes, segment.description, previous)
+        device = _find_device(wishes, segment.description)
+        seat = Seat(segment)
+        try:
+            writer_bell = Bell(segment.semaphore_name(None))
+            undo.callback(writer_bell.close)
+            listener = Listener(segment.semaphore_name(seat.index))
+            undo.callback(listener.close)
+        except (posix_ipc.ExistentialError, FileNotFoundError):
+            return None
+        importer = _import(segment, device, wishes)
+        if importer is None:
+            return None
+        undo.callback(importer.close)
+        undo.callback(_leave, seat, writer_bell)
+        info = SeatInfo(wishes.label, os.getpid(), process_token(), wishes.lossy, device.name)
+        start = seat.join(info, importer.handles)
+        writer_bell.ring()
+        link = Link(segment, seat, importer, listener, writer_bell, start, undo.pop_all())
+    if wishes.lossy:
+        return LossyFeed(link), device
+    return (LookaheadFeed(link, wishes.lookahead) if wishes.lookahead else Feed(link)), device
+
+
+def _leave(seat: Seat, writer_bell: Bell) -> None:
+    seat.leave()
+    writer_bell.ring()
+
+
+def _is_live(segment: Segment) -> bool:
+    return segment.writer_lives() and segment.words[layout.STATE] == layout.READY
+
+
+def _check_suits(wishes: Wishes, ring: Description, previous: Description | None) -> None:
+    if previous is not None and _outline(ring) != _outline(previous):
+        raise RingChanged(
+            f"ring {ring.name!r} held {_outline(previous)}, and its new writer sends "
+            f"{_outline(ring)}. Attach again."
+        )
+    refusal = ValueError if previous is None else RingChanged
+    if ring.slots < 2 and (wishes.lossy or wishes.lookahead):
+        option = "lossy" if wishes.lossy else "lookahead"
+        raise refusal(f"{option} needs 2 slots, and ring {ring.name!r} has 1. Give it more.")
+    if wishes.lookahead > ring.shape[0]:
+        raise refusal(
+            f"lookahead is {wishes.lookahead:,}, but a block of ring {ring.name!r} has only "
+            f"{ring.shape[0]:,} rows. Use larger blocks."
+        )
+
+
+def _outline(ring: Description) -> str:
+    return f"{ring.shape} {ring.dtype}"
+
+
+def _find_device(wishes: Wishes, ring: Description) -> Device:
+    try:
+        return reader_device(wishes.device, ring.gpu_uuid)
+    except DeviceError as error:
+        raise RingError(
+            f"ring {ring.name!r} cannot be read with device {wishes.device!r}: {error}. "
+            "Fix that, or read it with device 'cpu'."
+        ) from None
+
+
+def _import(segment: Segment, device: Device, wishes: Wishes) -> Importer | None:
+    lease = None
+    if device.uuid is not None:
+        # A file of its own, because it may outlive the seat: it goes with the last view.
+        lease = open_file(wishes.name)
+        if lease is None or not os.path.sameopenfile(lease.fd, segment.file.fd):
+            return None
+        lease.try_lock(layout.IMPORTER_LOCK, shared=True)
+    fence()  # IMPORT: either the writer sees this lock, or we see that it has ended.
+    if not _is_live(segment):
+        return None
+    try:
+        return device.importer(host_slots(segment), segment.handles(None), wishes.stream, lease)
+    except DeviceError as error:
+        problem = str(error)
+    give_up = time.monotonic() + _DYING_SECONDS
+    while _is_live(segment):
+        if time.monotonic() > give_up:
+            raise RingError(
+                f"ring {wishes.name!r}: {problem}. Run as the writer's user, with its /dev/shm "
+                "and its PID namespace, or read with device 'cpu'."
+            )
+        time.sleep(TICK)
+    return None

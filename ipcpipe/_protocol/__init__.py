@@ -1,0 +1,1 @@
+"""The shared-memory protocol: layout, seats, semaphores and liveness. It knows no CUDA."""

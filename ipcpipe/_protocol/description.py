@@ -1,0 +1,39 @@
+"""What is fixed for a ring's life."""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    generation: str  # Random: tells this ring's semaphores from a predecessor's.
+    shape: tuple[int, ...]
+    dtype: str
+    slots: int
+    fill: str
+    device: str  # As the writer calls it. Ordinals differ between processes; UUIDs do not.
+    gpu_uuid: str | None
+    metadata: dict[str, Any]
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * np.dtype(self.dtype).itemsize
+
+    @property
+    def block_bytes(self) -> int:
+        return self.shape[0] * self.row_bytes
+
+    def encode(self) -> bytes:
+        return json.dumps(vars(self)).encode()
+
+    @classmethod
+    def decode(cls, encoded: bytes) -> "Description":
+        fields = json.loads(encoded)
+        if np.dtype(fields["dtype"]).kind not in "biufc":
+            raise ValueError("not a numeric dtype")
+        return cls(**{**fields, "shape": tuple(fields["shape"])})

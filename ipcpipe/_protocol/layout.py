@@ -1,0 +1,77 @@
+"""Where everything lies in a ring's segment. Any change here needs a new VERSION."""
+
+import struct
+from dataclasses import dataclass
+
+# The magic, the version word and the OWNER and LIVE locks are the same in every version,
+# so that any release can recognise another's ring and replace a dead one.
+MAGIC = b"ipcpipe\0"
+VERSION = 1
+
+PAGE = 4096
+WORD = 8
+SEATS = 64
+MAX_SLOTS = 1024
+HANDLE_BYTES = 64
+BLOCK_METADATA_BYTES = 4096
+
+# Words of the first page. Only the writer stores them.
+VERSION_WORD, STATE, SLOTS, BLOCK_BYTES, DESCRIPTION_BYTES, PID = range(1, 7)
+HEAD, ROWS, MISSING_ROWS, DROPPED_ROWS = range(16, 20)
+CLAIMED = 32
+
+# Values of STATE.
+STARTING, READY, CLOSED, ABORTED = range(4)
+
+# One ticket per seat, side by side so that the writer sees any change in one comparison.
+# A ticket is odd while its seat is occupied, and only ever grows.
+TICKETS = 256
+
+# A seat: its words, then a line of JSON about its occupant. Only the occupant stores them.
+SEAT_BYTES = 1024
+CURSOR, SKIPPED_BLOCKS, THREAD = range(3)
+SEAT_INFO = 128
+
+# Locked bytes. They are names for kernel locks, and unrelated to what is stored there.
+OWNER_LOCK, LIVE_LOCK, IMPORTER_LOCK, FIRST_SEAT_LOCK = range(4)
+
+# offset, rows, missing_rows, dropped_rows, time_ns, monotonic time of publish, metadata bytes
+DESCRIPTOR = struct.Struct("=QQQQqQQ8x")
+Descriptor = tuple[int, int, int, int, int, int, int]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Byte offsets of the regions that follow the first page and the seats."""
+
+    descriptors: int
+    downloaded: int
+    block_metadata: int
+    writer_handles: int
+    reader_handles: int
+    description: int
+    payload: int
+    size: int
+
+    @classmethod
+    def of(cls, slots: int, block_bytes: int, description_bytes: int) -> "Layout":
+        offsets = [PAGE + SEATS * SEAT_BYTES]
+        for nbytes in (
+            slots * DESCRIPTOR.size,
+            slots * WORD,
+            slots * BLOCK_METADATA_BYTES,
+            (1 + slots) * HANDLE_BYTES,
+            SEATS * slots * HANDLE_BYTES,
+            description_bytes,
+            slots * block_bytes,  # No padding: lookahead needs neighbouring slots to touch.
+        ):
+            offsets.append(offsets[-1] + round_up(nbytes, PAGE))
+        return cls(*offsets)
+
+
+def round_up(value: int, step: int) -> int:
+    return -(-value // step) * step
+
+
+def seat_word(seat: int, field: int) -> int:
+    return (PAGE + seat * SEAT_BYTES) // WORD + field

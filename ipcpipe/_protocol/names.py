@@ -1,0 +1,47 @@
+"""What a ring may be called, and the files in /dev/shm that carry its name."""
+
+import os
+import re
+
+SHM = "/dev/shm"
+_PREFIX = "ipcpipe."
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
+
+
+def check_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"a ring's name must be a string, not {type(name).__name__}")
+    if not _NAME.fullmatch(name):
+        raise ValueError(
+            f"{name[:120]!r} cannot name a ring. Use 1 to 100 ASCII letters, digits, '_', '.' "
+            "and '-', and start with a letter, a digit or '_'."
+        )
+    return name
+
+
+def segment_name(ring: str) -> str:
+    return f"/{_PREFIX}{ring}"
+
+
+def segment_path(ring: str) -> str:
+    return SHM + segment_name(ring)
+
+
+def semaphore_name(ring: str, generation: str, seat: int | None) -> str:
+    """The semaphore that wakes a seat, or with None the writer. No ring's name holds '@'."""
+    return f"/{_PREFIX}{ring}@{generation}.{'writer' if seat is None else seat}"
+
+
+def semaphore_path(name: str) -> str:
+    return f"{SHM}/sem.{name[1:]}"
+
+
+def semaphores_of(ring: str) -> list[str]:
+    """The names of the ring's semaphores, of every generation."""
+    start = f"sem.{_PREFIX}{ring}@"
+    return ["/" + file.removeprefix("sem.") for file in os.listdir(SHM) if file.startswith(start)]
+
+
+def ring_names() -> list[str]:
+    names = (file.removeprefix(_PREFIX) for file in os.listdir(SHM) if file.startswith(_PREFIX))
+    return sorted(name for name in names if _NAME.fullmatch(name))
