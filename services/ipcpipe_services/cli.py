@@ -1,0 +1,178 @@
+"""The `ipcpipe` command. Each command turns its options into one call."""
+
+import sys
+from collections.abc import Callable
+from contextlib import closing, redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import ipcpipe
+
+from . import bench as benchmark
+from . import consumer, options, producer
+from . import demo as demonstration
+from .options import Device, Format, Json, Ring, Slots
+from .outcome import REPORTED_ERRORS, Outcome
+from .samples import MAX_CHANNELS
+from .sources import open_source
+from .sources.base import SourceOptions
+from .stages import make_stage
+from .stages.base import StageOptions
+from .stages.spectrum import DEFAULT_NFFT, MAX_NFFT
+from .stopping import Stop, stop_on_signals
+from .terminal import log_to_terminal, print_json, print_summary, say
+
+_SEATS = 64
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Its columns cut the names of the variables short.
+    context_settings={"auto_envvar_prefix": "IPCPIPE", "help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ipcpipe {ipcpipe.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, allow_from_autoenv=False, help="Print it."
+        ),
+    ] = False,
+) -> None:
+    """Named pipes for the GPU. Start with `ipcpipe demo`."""
+
+
+@app.command()
+def demo(
+    device: Device = "auto",
+    blocks: Annotated[int, typer.Option(min=1, help="How many blocks of 4 MiB to send.")] = 256,
+    json: Json = False,
+) -> None:
+    """Run a producer and a consumer as two processes, and check every byte."""
+    _run(json, lambda stop: demonstration.demo(device, blocks, stop))
+
+
+@app.command()
+def produce(
+    ring: Ring,
+    source: Annotated[str, typer.Option(help="tone, pattern, a file, or - for standard input.")],
+    device: Device = "auto",
+    readers: Annotated[
+        int | None,
+        typer.Option(min=0, max=_SEATS, help="Wait for this many. For a file or -, 1; else 0."),
+    ] = None,
+    block_bytes: Annotated[int, options.size("Rounded down to whole rows.")] = 1 << 20,
+    slots: Slots = None,
+    blocks: Annotated[int | None, typer.Option(min=0, help="End after this many.")] = None,
+    bytes_per_second: Annotated[int | None, options.size("Go no faster than this.")] = None,
+    drain_timeout: Annotated[float, options.seconds("For readers, after a stop signal.")] = 5.0,
+    format: Format = None,
+    channels: Annotated[
+        int | None, typer.Option(min=1, max=MAX_CHANNELS, help="Interleaved channels.")
+    ] = None,
+    sample_rate: Annotated[float | None, options.positive("HZ", "Rows per second.")] = None,
+    flush_after: Annotated[float, options.seconds("Send a slow input's partial block.")] = 0.1,
+    json: Json = False,
+) -> None:
+    """Make a ring and fill it from a source."""
+
+    def run(stop: Stop) -> Outcome:
+        ring_options = producer.ProducerOptions(
+            device, readers, block_bytes, slots, blocks, bytes_per_second, drain_timeout
+        )
+        source_options = SourceOptions(format, channels, sample_rate, flush_after)
+        with closing(open_source(source, source_options)) as opened:
+            return producer.produce(ring, opened, ring_options, stop)
+
+    _run(json, run)
+
+
+@app.command()
+def consume(
+    ring: Ring,
+    stage: Annotated[
+        str, typer.Argument(metavar="STAGE", help="verify, spectrum, null or module:callable.")
+    ],
+    device: Device = "auto",
+    timeout: Annotated[float | None, options.seconds("For the ring to appear.")] = None,
+    label: Annotated[str | None, typer.Option(help="This reader's name in messages.")] = None,
+    lossy: Annotated[bool, typer.Option("--lossy", help="Never hold the writer back.")] = False,
+    reconnect: Annotated[
+        bool, typer.Option("--reconnect", help="Go on with the writer's successor.")
+    ] = False,
+    output: Annotated[Path | None, typer.Option(help="spectrum: a .npz or .png file.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output.")] = False,
+    nfft: Annotated[
+        int | None,
+        typer.Option(min=2, max=MAX_NFFT, help=f"spectrum: bins. By default {DEFAULT_NFFT}."),
+    ] = None,
+    interval: Annotated[
+        float | None, options.positive("SECONDS", "spectrum: replace the output this often.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Attach to a ring and drain it through a stage."""
+
+    def run(stop: Stop) -> Outcome:
+        made = make_stage(stage, StageOptions(output, overwrite, nfft, interval))
+        name = stage[:100] if label is None else label
+        return consumer.consume(
+            ring, made, consumer.ConsumerOptions(device, timeout, name, lossy, reconnect), stop
+        )
+
+    _run(json, run)
+
+
+@app.command()
+def bench(
+    device: Device = "auto",
+    block_bytes: Annotated[
+        list[int] | None, options.size("Repeat it for more. By default 1MiB and 16MiB.")
+    ] = None,
+    readers: Annotated[
+        list[int] | None, typer.Option(min=1, max=_SEATS, help="Repeat it. By default 1 and 4.")
+    ] = None,
+    slots: Slots = None,
+    seconds: Annotated[float, options.positive("SECONDS", "For each measurement.")] = 2.0,
+    json: Json = False,
+) -> None:
+    """Measure throughput to other processes' kernels, beside a bare copy."""
+    sizes, counts = block_bytes or [1 << 20, 16 << 20], readers or [1, 4]
+    _run(json, lambda stop: benchmark.bench(device, sizes, counts, slots, seconds, stop))
+
+
+def _run(as_json: bool, command: Callable[[Stop], Outcome]) -> None:
+    stop = stop_on_signals()
+    log_to_terminal()
+    try:
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            outcome = command(stop)
+    except REPORTED_ERRORS as error:
+        outcome = Outcome(failure=error)
+    failure = outcome.failure
+    if as_json:
+        print_json(outcome.summary | ({} if failure is None else {"error": str(failure)}))
+    elif outcome.summary:
+        print_summary(outcome.summary)
+    if failure is not None:
+        say(failure)
+        raise typer.Exit(getattr(failure, "exit_status", 1))
+
+
+def main() -> None:
+    try:
+        status = app(sys.argv[1:] or ["--help"], prog_name="ipcpipe", standalone_mode=False)
+    except typer.TyperException as error:
+        say(f"{error.format_message().rstrip('.')}. See --help.")
+        status = error.exit_code
+    sys.exit(status)

@@ -1,0 +1,44 @@
+"""How a command ends."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import ipcpipe
+
+Summary = dict[str, Any]
+
+
+class Failure(Exception):
+    """The command could not do its job. The message names the cause and the remedy."""
+
+    exit_status = 1
+
+
+class BadUsage(Failure):
+    """The command line itself is wrong."""
+
+    exit_status = 2
+
+
+# These get one line. CuPy's errors are RuntimeError and MemoryError.
+REPORTED_ERRORS = (Failure, ipcpipe.RingError, OSError, MemoryError, ValueError, RuntimeError)
+
+
+@dataclass
+class Outcome:
+    """A summary is worth printing even when the run failed part of the way."""
+
+    summary: Summary = field(default_factory=dict)
+    failure: Exception | None = None
+
+
+def totals_summary(device: str | None, totals: ipcpipe.Totals, seconds: float) -> Summary:
+    return {
+        "device": device,
+        "blocks": totals.blocks,
+        "rows": totals.rows,
+        "bytes": totals.bytes,
+        "seconds": seconds,
+        "missing_rows": totals.missing_rows,
+        "dropped_rows": totals.dropped_rows,
+    }

@@ -1,0 +1,77 @@
+"""SigMF's sample formats, and how a stream of samples is laid out in a ring."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+MAX_CHANNELS = 1 << 16
+_DATATYPE = re.compile(r"([rc])(?:([iu])(8)(_le|_be)?|([iu](?=16|32)|f(?=32|64))(\d\d)(_le|_be))")
+
+
+@dataclass(frozen=True)
+class SampleFormat:
+    name: str
+    is_complex: bool
+    scalar: np.dtype[Any]  # In the host's byte order.
+    big_endian: bool
+
+    @classmethod
+    def parse(cls, name: object) -> "SampleFormat":
+        match = _DATATYPE.fullmatch(name.strip().lower()) if isinstance(name, str) else None
+        if match is None:
+            raise ValueError(
+                f"{name!r} is not a SigMF datatype. Use one such as cu8, ci8, ci16_le, ri16_be "
+                "or cf32_le."
+            )
+        domain, kind, bits, *order = filter(None, match.groups())
+        suffix = "" if bits == "8" else order[0]
+        scalar = np.dtype(f"{kind}{int(bits) // 8}")
+        return cls(f"{domain}{kind}{bits}{suffix}", domain == "c", scalar, suffix == "_be")
+
+
+@dataclass(frozen=True)
+class StreamInfo:
+    """What a source sends. A row is one sample of every channel."""
+
+    format: SampleFormat
+    channels: int = 1
+    sample_rate: float | None = None
+    extras: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.channels * self.format.scalar.itemsize * (1 + self.format.is_complex)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        scalar = self.format.scalar
+        if self.format.is_complex and scalar.kind == "f":
+            return np.dtype(f"c{2 * scalar.itemsize}")
+        return scalar
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """NumPy has no complex integers, so their I and Q get an axis."""
+        packed_pairs = self.format.is_complex and self.format.scalar.kind != "f"
+        return (self.channels, 2) if packed_pairs else (self.channels,)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        known = {
+            "datatype": self.format.name,
+            "channels": self.channels,
+            "sample_rate": self.sample_rate,
+            **self.extras,
+        }
+        return {key: value for key, value in known.items() if value is not None}
+
+    def to_host_order(self, array: Any) -> None:
+        if self.format.big_endian:
+            array.byteswap(inplace=True)
+
+
+def as_bytes(array: Any) -> Any:
+    """A flat view of a NumPy or CuPy block's bytes."""
+    return array.reshape(-1).view(np.uint8)

@@ -1,0 +1,35 @@
+"""What the consumer expects of a stage."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import ipcpipe
+
+from ..outcome import Summary
+
+
+@dataclass(frozen=True)
+class StageOptions:
+    output: Path | None = None
+    overwrite: bool = False
+    nfft: int | None = None
+    interval: float | None = None
+
+
+class Stage:
+    """Making one checks all that can be checked, before any seat is taken."""
+
+    def __init__(self) -> None:
+        self.summary: Summary = {}
+
+    def run(self, reader: ipcpipe.Reader) -> None:
+        raise NotImplementedError
+
+    def finish(self, *, stopped: bool) -> None:
+        """Complete the summary and the output, however `run` ended."""
+
+
+class Null(Stage):
+    def run(self, reader: ipcpipe.Reader) -> None:
+        for _ in reader:
+            pass

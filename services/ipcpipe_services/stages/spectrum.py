@@ -1,0 +1,121 @@
+"""The `spectrum` stage: the stream's mean power spectral density."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+import ipcpipe
+
+from ..outcome import BadUsage, Failure
+from ..terminal import log
+from .base import Stage, StageOptions
+from .spectrum_output import SpectrumOutput
+from .welch import CpuEngine, Engine, Plan, Welch
+
+DEFAULT_NFFT = 1024
+MAX_NFFT = 1 << 24
+_MAX_BINS = 1 << 26
+
+
+class Spectrum(Stage):
+    def __init__(self, options: StageOptions) -> None:
+        super().__init__()
+        if options.interval is not None and options.output is None:
+            raise BadUsage("--interval replaces the output as it runs, so give --output too.")
+        self._nfft = options.nfft or DEFAULT_NFFT
+        self._interval = options.interval or math.inf
+        self._output = options.output and SpectrumOutput(options.output, options.overwrite)
+        self._welch: Welch | None = None
+        self._meaning: tuple[Plan, float | None] | None = None
+        self.summary["peak_hz"] = None
+
+    def run(self, reader: ipcpipe.Reader) -> None:
+        welch, plan = self._prepare(reader)
+        next_offset, next_report = 0, time.monotonic() + self._interval
+        for block in reader:
+            if block.restarted:
+                welch, plan = self._prepare(reader)
+            if block.restarted or block.offset != next_offset:
+                welch.mark_gap()
+            next_offset = block.offset + block.rows
+            if block.rows:
+                welch.add(block.array.reshape(-1).view(plan.scalar).reshape(-1, *plan.row_shape))
+            if time.monotonic() >= next_report:
+                self._report()
+                next_report = time.monotonic() + self._interval
+
+    def finish(self, *, stopped: bool) -> None:
+        if not self._report() and not stopped:
+            raise Failure(
+                f"the stream never had {self._nfft:,} rows in a row, so there is no spectrum. "
+                "Use a smaller --nfft, or start the producer with --readers."
+            )
+
+    def _prepare(self, reader: ipcpipe.Reader) -> tuple[Welch, Plan]:
+        meaning = (_plan_for(reader, self._nfft), _sample_rate(reader))
+        if self._welch is None or meaning != self._meaning:
+            if self._welch is not None:
+                log.warning("the new producer's samples differ, so the average starts again")
+            self._welch = Welch(meaning[0], _engine(meaning[0], reader.device))
+            self._meaning = meaning
+        return self._welch, meaning[0]
+
+    def _report(self) -> bool:
+        if self._welch is None or self._meaning is None or not self._welch.segments:
+            return False
+        sample_rate = self._meaning[1]
+        freq, psd = self._welch.density(sample_rate or 1.0)
+        peaks = np.where(np.isfinite(psd).all(axis=1), freq[psd.argmax(axis=1)], np.nan)
+        self.summary["peak_hz"] = peaks.tolist()
+        if self._output:
+            self._output.write(freq, psd, in_hertz=sample_rate is not None)
+        return True
+
+
+def _engine(plan: Plan, device: str) -> Engine:
+    if device == "cpu":
+        return CpuEngine(plan)
+    from .welch_gpu import GpuEngine
+
+    return GpuEngine(plan)
+
+
+def _plan_for(reader: ipcpipe.Reader, nfft: int) -> Plan:
+    dtype, values = reader.dtype, math.prod(reader.shape[1:])
+    if dtype.kind == "c":
+        plan = Plan(nfft, values, True, np.dtype(f"f{dtype.itemsize // 2}"))
+    else:
+        paired = _holds_pairs(reader)
+        plan = Plan(nfft, values // (1 + paired), paired, dtype)
+    if plan.channels * nfft > _MAX_BINS:
+        raise Failure(
+            f"{plan.channels:,} channels of {nfft:,} bins are more than the limit of "
+            f"{_MAX_BINS:,}. Use a smaller --nfft."
+        )
+    return plan
+
+
+def _holds_pairs(reader: ipcpipe.Reader) -> bool:
+    datatype = reader.metadata.get("datatype")
+    if isinstance(datatype, str):
+        return datatype.startswith("c") and math.prod(reader.shape[1:]) % 2 == 0
+    if len(reader.shape) > 1 and reader.shape[-1] == 2:
+        log.warning(
+            "taking the last axis of ring %r as I and Q. If it is two real channels, put a real "
+            "SigMF datatype in its metadata, such as {'datatype': 'ri16_le'}",
+            reader.name,
+        )
+        return True
+    return False
+
+
+def _sample_rate(reader: ipcpipe.Reader) -> float | None:
+    rate: Any = reader.metadata.get("sample_rate")
+    if rate is not None and (type(rate) not in (int, float) or rate <= 0):
+        raise Failure(
+            f"ring {reader.name!r} has sample_rate {rate!r}. Have its writer give a number "
+            "above 0, in hertz."
+        )
+    return None if rate is None else float(rate)

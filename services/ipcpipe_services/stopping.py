@@ -1,0 +1,73 @@
+"""SIGINT and SIGTERM: the first asks for a clean stop, and the second ends the process."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+import ipcpipe
+
+POLL_SECONDS = 0.05
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_Result = TypeVar("_Result")
+
+
+class Stop:
+    def __init__(self) -> None:
+        self._event = threading.Event()
+        self._callbacks: list[Callable[[], None]] = []
+
+    @property
+    def requested(self) -> bool:
+        return self._event.is_set()
+
+    def request(self) -> None:
+        self._event.set()
+        for callback in self._callbacks:
+            callback()
+
+    def on_request(self, callback: Callable[[], None]) -> None:
+        """Have `callback` called, on any thread and perhaps twice."""
+        self._callbacks.append(callback)
+        if self.requested:
+            callback()
+
+    def sleep(self, seconds: float) -> None:
+        self._event.wait(seconds)
+
+    def patiently(self, call: Callable[[float], _Result]) -> _Result | None:
+        """Repeat a call that takes a time-out until it succeeds. None if we were stopped."""
+        while not self.requested:
+            try:
+                return call(POLL_SECONDS)
+            except ipcpipe.RingTimeout:
+                pass
+        return None
+
+
+def stop_on_signals() -> Stop:
+    """A thread does the listening, because the main one may be deep inside a CUDA call."""
+    stop = Stop()
+    arrivals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+
+    def listen() -> None:
+        while True:
+            (number,) = os.read(arrivals, 1)
+            if number in _SIGNALS:
+                if stop.requested:
+                    os._exit(128 + number)
+                stop.request()
+
+    def restore_in_child() -> None:
+        signal.set_wakeup_fd(-1)  # Or a signal to a stage's own worker would stop us.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    signal.set_wakeup_fd(wakeup)
+    for number in _SIGNALS:
+        signal.signal(number, lambda *_: None)
+    os.register_at_fork(after_in_child=restore_in_child)
+    threading.Thread(target=listen, name="signals", daemon=True).start()
+    return stop

@@ -1,0 +1,16 @@
+"""ISO 8601 times to the nanosecond, which `datetime` alone would round."""
+
+import re
+from datetime import UTC, datetime
+
+_FRACTION = re.compile(r"(?<=:\d\d)[.,](\d+)")
+
+
+def parse_time(text: str) -> int:
+    """Unix nanoseconds. A time with no zone is UTC."""
+    fraction = _FRACTION.search(text)
+    moment = datetime.fromisoformat(_FRACTION.sub("", text.strip().upper()))
+    seconds = int((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
+    if abs(seconds) >= 2**63 // 10**9:
+        raise ValueError(f"the time {text!r} is not between 1678 and 2262")
+    return seconds * 10**9 + (int(fraction[1][:9].ljust(9, "0")) if fraction else 0)
