@@ -1,3 +1,3 @@
-from ipcpipe_services.cli import main
+from ipcpipe_services.launch import main
 
 main()

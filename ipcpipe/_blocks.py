@@ -8,13 +8,18 @@ from ._protocol.errors import ClosedError
 from ._protocol.layout import BLOCK_METADATA_BYTES, Descriptor
 
 if TYPE_CHECKING:
+    from weakref import ref
+
     from ._feeds import Feed
     from ._reader import Reader
     from ._writer import Writer
 
 
 class _Block:
-    """A view that is lent for a while, and the streams that touch it meanwhile."""
+    """A view that is lent for a while, and the streams that touch it meanwhile.
+
+    It refers to its lender weakly, so that one dropped without `close` lets its peers go at once.
+    """
 
     __slots__ = ("_array", "_seq", "_streams", "_tracker")
     _array: Array
@@ -71,9 +76,9 @@ class WriteBlock(_Block):
     _after_the_loan = "was published or discarded, or its writer was closed. Claim another."
 
     def __init__(
-        self, writer: "Writer", seq: int, array: Array, rows: int, tracker: StreamTracker
+        self, writer: "ref[Writer]", seq: int, array: Array, rows: int, tracker: StreamTracker
     ) -> None:
-        self._writer: Writer | None = writer
+        self._writer: ref[Writer] | None = writer
         self._seq = seq
         self._array = array
         self._tracker = tracker
@@ -128,14 +133,14 @@ class WriteBlock(_Block):
 
     def publish(self) -> None:
         """Send the block, without waiting. After a ValueError or TypeError it is still yours."""
-        writer = self._writer
+        writer = self._writer() if self._writer else None
         if writer is None:
             raise ClosedError(f"block {self._seq} {self._after_the_loan}")
         writer._call(writer._publish, self)
 
     def discard(self) -> None:
         """Give the slot back unsent. Does nothing after a publish, a discard or a close."""
-        writer = self._writer
+        writer = self._writer() if self._writer else None
         if writer is not None and writer._closed_because is None:
             writer._call(writer._discard, self)
 
@@ -162,7 +167,7 @@ class ReadBlock(_Block):
         "_skipped_blocks",
     )
     _after_the_loan = "was released, and its slot may hold later data. Copy what you keep."
-    _reader: "Reader | None"
+    _reader: "ref[Reader] | None"
     _restarted: bool
     _skipped_blocks: int
 
@@ -225,7 +230,7 @@ class ReadBlock(_Block):
 
     def release(self) -> None:
         """Give the slot back once the work queued so far is done. Never waits; may be repeated."""
-        reader = self._reader
+        reader = self._reader() if self._reader else None
         if reader is not None and reader._closed_because is None:
             reader._call(reader._release, self)
 

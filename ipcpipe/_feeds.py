@@ -9,13 +9,17 @@ from ._backends.interface import Importer
 from ._blocks import ReadBlock
 from ._protocol import layout
 from ._protocol.bells import Bell, Listener
-from ._protocol.layout import CLAIMED, HEAD
+from ._protocol.layout import CLAIMED, HEAD, METADATA_BYTES, PUBLISHED_NS
 from ._protocol.ordering import fence, keep_order
 from ._protocol.seats import Seat
 from ._protocol.segment import Segment
 
 _STALE_NS = 100_000_000  # A lossy reader passes over a block this old, if there is a newer one.
+_RETRY_NS = 10_000_000
 _LOSSY_QUEUE = 4  # How many released copies may wait for their kernels.
+
+# Keeps the garbage collector from finalising the parts before a dropped Reader has closed them.
+_open: set["Feed"] = set()
 
 
 class Pending(Enum):
@@ -56,6 +60,7 @@ class Feed:
         self._link = link
         self._slots = link.segment.description.slots
         self._block_rows = link.segment.description.shape[0]
+        _open.add(self)
 
     def look_for_ending(self, *, probe: bool) -> None:
         """Liveness, then state, then (in `poll`) head, or a clean close could look like a crash."""
@@ -82,8 +87,8 @@ class Feed:
         if descriptor[1] != self._block_rows:
             view = view[: descriptor[1]]
         block = ReadBlock(self, seq, slot, descriptor, view)
-        if descriptor[6]:
-            block._metadata = self.segment.block_metadata(slot, descriptor[6])
+        if descriptor[METADATA_BYTES]:
+            block._metadata = self.segment.block_metadata(slot, descriptor[METADATA_BYTES])
         return block
 
     def take(self, block: ReadBlock) -> None:
@@ -118,6 +123,7 @@ class Feed:
         for block in self.held.values():
             block._reader = block._tracker = block._array = block._extended = None
         self.held.clear()
+        _open.discard(self)
         try:
             self._link.teardown.close()
         finally:
@@ -144,7 +150,7 @@ class LookaheadFeed(Feed):
         if not extra:
             return block
         if not self.importer.is_ready(following):
-            return Pending.IN_FLIGHT if self.ending is None else block
+            return block if self.ending == layout.ABORTED else Pending.IN_FLIGHT
         if following and block.rows == self._block_rows:
             start = slot * self._block_rows
             block._extended = self.importer.all_rows[start : start + block.rows + extra]
@@ -159,9 +165,11 @@ class LookaheadFeed(Feed):
 class LossyFeed(Feed):
     """Private copies, checked after they are made. It holds nothing of the ring's."""
 
+    _torn = (-1, 0)  # The head and the time when a copy was last overwritten.
+
     def poll(self) -> ReadBlock | Pending:
         head = self.words[HEAD]
-        if self.wanted >= head:
+        if self.wanted >= head or self._awaits_a_fresh_start(head):
             return Pending.UNPUBLISHED
         keep_order()
         index = self._free_buffer()
@@ -174,17 +182,23 @@ class LossyFeed(Feed):
         descriptor = self.segment.descriptor(slot)
         if not self._is_intact(seq):  # Or `descriptor` may be anything.
             return Pending.IN_FLIGHT
-        metadata = self.segment.block_metadata(slot, descriptor[6])
+        metadata = self.segment.block_metadata(slot, descriptor[METADATA_BYTES])
         copy = self.importer.copy_rows(index, self._block_rows, [(slot, descriptor[1])])
         if not self._is_intact(seq):
-            return Pending.IN_FLIGHT
+            self._torn = (self.words[HEAD], monotonic_ns())
+            return Pending.UNPUBLISHED if self.ending is None else Pending.IN_FLIGHT
         block = ReadBlock(self, seq, index, descriptor, copy)
         block._metadata = metadata
         return block
 
+    def _awaits_a_fresh_start(self, head: int) -> bool:
+        """A copy has most time if it starts right at a publish, so wait a little for one."""
+        torn_head, torn_ns = self._torn
+        return head == torn_head and self.ending is None and monotonic_ns() - torn_ns < _RETRY_NS
+
     def _is_behind(self, head: int) -> bool:
         waiting = head - self.wanted
-        published_ns = self.segment.descriptor(self.wanted % self._slots)[5]
+        published_ns = self.segment.descriptor(self.wanted % self._slots)[PUBLISHED_NS]
         return waiting > self._slots // 2 or monotonic_ns() - published_ns > _STALE_NS
 
     def _newest_complete(self, head: int) -> int:

@@ -17,6 +17,8 @@ from ._protocol.segment import Segment
 Obstacle = tuple[Occupant | None, bool]
 _OWN_WORK: Obstacle = (None, True)
 
+# Keeps the garbage collector from finalising the parts before a dropped Writer has closed them.
+_open: set["Outlet"] = set()
 # Closed rings whose GPU memory a reader still has imported. Freeing that is undefined.
 _retired: dict[LockFile, Exporter] = {}
 # Closed rings whose copies never finished, so that their memory can never be unpinned.
@@ -39,6 +41,7 @@ class Outlet:
         segment.store_handles(None, exporter.handles)
         fence()
         self._words[layout.STATE] = layout.READY
+        _open.add(self)
 
     def obstacle(self) -> Obstacle | None:
         """What keeps the next block's slot from being filled, if anything."""
@@ -101,6 +104,7 @@ class Outlet:
 
     def close(self) -> None:
         file = self._segment.file
+        _open.discard(self)
         with ExitStack() as steps:
             steps.callback(free_retired_memory)
             steps.callback(self._segment.unmap)

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+import weakref
 from contextlib import ExitStack, suppress
 from threading import get_ident
 from typing import Self
@@ -85,7 +86,8 @@ class Reader(Endpoint):
         self._next_seq = feed.wanted
         self._blocks = self._rows = self._missing_rows = 0
         self._dropped_rows = self._skipped_blocks = 0
-        self._next_offset: int | None = None if feed.wanted else 0
+        self._writer_drops = None if feed.wanted else 0  # Its count, as of our last block.
+        self._weakly = weakref.ref(self)
         super().__init__(feed.segment.description, device.name)
 
     @property
@@ -153,15 +155,17 @@ class Reader(Endpoint):
         block = found if isinstance(found, ReadBlock) else self._wait(timeout)
         self._changing = True
         block._feed.take(block)
-        offset, rows, missing_rows, dropped_rows = block._descriptor[:4]
-        block._reader = self
+        _, rows, missing_rows, gap, _, _, _, writer_drops = block._descriptor
+        block._reader = self._weakly
         block._restarted, self._restarted = self._restarted, False
         block._skipped_blocks = block._seq - self._next_seq
-        self._next_seq, self._next_offset = block._seq + 1, offset + rows
+        self._next_seq = block._seq + 1
         self._blocks += 1
         self._rows += rows
         self._missing_rows += missing_rows
-        self._dropped_rows += dropped_rows
+        known = self._writer_drops
+        self._dropped_rows += gap if known is None else writer_drops - known
+        self._writer_drops = writer_drops
         self._skipped_blocks += block._skipped_blocks
         return block
 
@@ -207,9 +211,10 @@ class Reader(Endpoint):
         found = feed.poll()
         if isinstance(found, ReadBlock):
             return found
-        if feed.ending is not None and found is not Pending.OWN_KERNELS:
-            if found is Pending.IN_FLIGHT:
-                feed.importer.check_health()  # Our own failure must not pass for the end.
+        never_coming = found is Pending.IN_FLIGHT and feed.ending == layout.ABORTED
+        if never_coming or (found is Pending.UNPUBLISHED and feed.ending is not None):
+            if never_coming:
+                feed.importer.check_health()  # Our own failure must not pass for the writer's.
             self._end(feed)
             return None
         if feed.is_blocked_by_itself():
@@ -225,9 +230,8 @@ class Reader(Endpoint):
         self._changing = True
         if feed.ending == layout.CLOSED:
             ending: tuple[type[RingError], str] = (EndOfStream, f"{writer} has closed it")
-            if self._next_offset is not None:  # A drop at the very end has no block to tell of it.
-                end_offset = words[layout.ROWS] + words[layout.DROPPED_ROWS]
-                self._dropped_rows += end_offset - self._next_offset
+            if self._writer_drops is not None:  # A drop at the very end has no block to tell of it.
+                self._dropped_rows += words[layout.DROPPED_ROWS] - self._writer_drops
         else:
             fate = "aborted" if words[layout.STATE] == layout.ABORTED else "died"
             ending = (WriterLost, f"{writer} {fate} before block {feed.wanted}")
@@ -258,7 +262,7 @@ class Reader(Endpoint):
         if device.name == self.device:
             self._feed, self._description = feed, feed.segment.description
             self._restarted, self._next_seq = True, 0
-            self._next_offset = None if feed.wanted else 0
+            self._writer_drops = None if feed.wanted else 0
         else:
             feed.close()
             self._ending = (

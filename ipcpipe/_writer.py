@@ -2,6 +2,7 @@
 
 import atexit
 import math
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic, monotonic_ns, time_ns
@@ -37,6 +38,7 @@ class Writer(Endpoint):
         self._ending = layout.ABORTED  # Until `close` says otherwise.
         self._close_deadline = math.inf
         self._stall = (-1, 0.0, 0.0)  # The block waited for, since when, and when to say so.
+        self._weakly = weakref.ref(self)
         super().__init__(outlet.description, outlet.device.name)
 
     @property
@@ -98,7 +100,11 @@ class Writer(Endpoint):
         slot = self._take_slot(timeout)
         exporter = self._outlet.exporter
         self._block = WriteBlock(
-            self, self._outlet.head, exporter.views[slot], self._block_rows, exporter.tracker
+            self._weakly,
+            self._outlet.head,
+            exporter.views[slot],
+            self._block_rows,
+            exporter.tracker,
         )
         return self._block
 
@@ -167,9 +173,10 @@ class Writer(Endpoint):
             )
 
     def _announce(self, rows: int, missing: int, first_row_time: int | None, meta: bytes) -> None:
-        offset = self._rows + self._dropped_rows
+        dropped = self._dropped_rows
+        offset = self._rows + dropped
         when = time_ns() if first_row_time is None else first_row_time
-        descriptor = (offset, rows, missing, self._gap, when, monotonic_ns(), len(meta))
+        descriptor = (offset, rows, missing, self._gap, when, monotonic_ns(), len(meta), dropped)
         self._rows += rows
         self._missing_rows += missing
         self._gap = 0
@@ -278,7 +285,9 @@ class Writer(Endpoint):
         with suppress(DeviceError):
             if (block := self._block) is not None:
                 self._discard(block)
-                block._writer = self  # So that leaving its `with` says that it was not sent.
+                block._writer = (
+                    self._weakly
+                )  # So that leaving its `with` says that it was not sent.
             self._waiter.begin(None)
             return self._wait(self._outlet.unfinished_work, "uploads", update_deadline) is None
         return False

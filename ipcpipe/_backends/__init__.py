@@ -57,7 +57,7 @@ def _cuda() -> ModuleType:
     try:
         from .cuda import device
     except ImportError as error:
-        if error.name == "cupy":
+        if isinstance(error, ModuleNotFoundError) and str(error.name).split(".")[0] == "cupy":
             raise DeviceError(
                 "CuPy is not installed (it comes with the cuda12 and cuda13 extras)"
             ) from None

@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import dataclass
+from typing import Final
 
 # The magic, the version word and the OWNER and LIVE locks are the same in every version,
 # so that any release can recognise another's ring and replace a dead one.
@@ -35,9 +36,12 @@ SEAT_INFO = 128
 # Locked bytes. They are names for kernel locks, and unrelated to what is stored there.
 OWNER_LOCK, LIVE_LOCK, IMPORTER_LOCK, FIRST_SEAT_LOCK = range(4)
 
-# offset, rows, missing_rows, dropped_rows, time_ns, monotonic time of publish, metadata bytes
-DESCRIPTOR = struct.Struct("=QQQQqQQ8x")
-Descriptor = tuple[int, int, int, int, int, int, int]
+# A block's offset, rows, missing_rows, dropped_rows and time_ns, then the two fields below,
+# then all the rows dropped so far.
+DESCRIPTOR = struct.Struct("=QQQQqQQQ")
+Descriptor = tuple[int, int, int, int, int, int, int, int]
+PUBLISHED_NS: Final = 5  # On the monotonic clock.
+METADATA_BYTES: Final = 6
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,7 @@ class Roster:
         for seat in list(self._seats):
             self._forget(seat)
         self._sort()
+        del self._import_releases  # It would keep the GPU memory.
         for bell in self._bells:
             bell.close()
 

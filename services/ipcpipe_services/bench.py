@@ -60,7 +60,7 @@ def _measure(writer: ipcpipe.Writer, count: int, seconds: float, stop: Stop) -> 
     for slot in range(writer.slots):
         with writer.claim() as block:
             pattern.fill(block.array, slot * block_bytes)
-    bare_rate = _bare_copy_rate(writer, seconds)
+    bare_rate = _bare_copy_rate(writer, seconds, stop)
     with ExitStack() as stack:
         stage = f"{__name__}:{read_every_block.__name__}"
         children = [stack.enter_context(Child("consume", writer.name, stage)) for _ in range(count)]
@@ -107,14 +107,14 @@ def _send_for(seconds: float, writer: ipcpipe.Writer, stop: Stop) -> int:
     return blocks
 
 
-def _bare_copy_rate(writer: ipcpipe.Writer, seconds: float) -> float:
+def _bare_copy_rate(writer: ipcpipe.Writer, seconds: float, stop: Stop) -> float:
     """Copies of one block's size, back to back in one process: pinned to device on a GPU."""
     block_bytes, slots = writer.shape[0], writer.slots
     source, copy, wait = _bare_copier(writer.device, block_bytes, slots)
     pattern.fill(source, 0)
     for duration in (_WARM_UP_SECONDS, seconds):
         blocks, started = 0, time.monotonic()
-        while time.monotonic() - started < duration:
+        while time.monotonic() - started < duration and not stop.requested:
             for slot in range(slots):
                 copy(slot * block_bytes)
             blocks += slots

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -40,7 +41,10 @@ class Child:
                 self._result = self._process.communicate(timeout=wait)
             except subprocess.TimeoutExpired:
                 return False
-        if status := self._process.returncode:
+        status = self._process.returncode
+        if self._stopping and status == -signal.SIGTERM:  # It had not begun to listen.
+            self._result = ("{}", "")
+        elif status:
             last_words = (self._result[1].splitlines() or [f"exit status {status}"])[-1]
             raise Failure(f"{self._command} failed: {last_words.removeprefix('ipcpipe: ')}")
         return True

@@ -14,7 +14,7 @@ from . import bench as benchmark
 from . import consumer, options, producer
 from . import demo as demonstration
 from .options import Device, Format, Json, Ring, Slots
-from .outcome import REPORTED_ERRORS, Outcome
+from .outcome import Outcome, describe
 from .samples import MAX_CHANNELS
 from .sources import open_source
 from .sources.base import SourceOptions
@@ -157,19 +157,19 @@ def _run(as_json: bool, command: Callable[[Stop], Outcome]) -> None:
     try:
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
             outcome = command(stop)
-    except REPORTED_ERRORS as error:
+    except Exception as error:
         outcome = Outcome(failure=error)
     failure = outcome.failure
     if as_json:
-        print_json(outcome.summary | ({} if failure is None else {"error": str(failure)}))
+        print_json(outcome.summary | ({} if failure is None else {"error": describe(failure)}))
     elif outcome.summary:
         print_summary(outcome.summary)
     if failure is not None:
-        say(failure)
+        say(describe(failure))
         raise typer.Exit(getattr(failure, "exit_status", 1))
 
 
-def main() -> None:
+def run_command_line() -> None:
     try:
         status = app(sys.argv[1:] or ["--help"], prog_name="ipcpipe", standalone_mode=False)
     except typer.TyperException as error:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import ipcpipe
 
-from .outcome import REPORTED_ERRORS, BadUsage, Failure, Outcome, Summary, totals_summary
+from .outcome import BadUsage, Failure, Outcome, Summary, totals_summary
 from .stages.base import Stage
 from .stopping import POLL_SECONDS, Stop
 from .terminal import log, progress
@@ -33,11 +33,11 @@ def consume(ring: str, stage: Stage, options: ConsumerOptions, stop: Stop) -> Ou
     with reader, progress(reader):
         try:
             stage.run(reader)
-        except REPORTED_ERRORS as error:
+        except Exception as error:
             failure = error
         try:
             stage.finish(stopped=stop.requested)  # What came before a crash is still kept.
-        except REPORTED_ERRORS as error:
+        except Exception as error:
             failure = failure or error
         seconds = time.monotonic() - started
     return Outcome(_summary(reader.device, reader.totals, seconds) | stage.summary, failure)

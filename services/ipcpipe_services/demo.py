@@ -26,7 +26,7 @@ def demo(device: str, blocks: int, stop: Stop) -> Outcome:
         if "waiting for readers" not in notice:
             log.warning("%s", notice)
     sent, received = producer.summary(), consumer.summary()
-    if received["bytes"] != sent["bytes"] and not stop.requested:
+    if not stop.requested and received["bytes"] != sent["bytes"]:
         lost = Failure(f"{sent['bytes']:,} bytes were sent, but {received['bytes']:,} arrived.")
         return Outcome(received, lost)
     return Outcome(received)

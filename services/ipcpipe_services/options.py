@@ -74,7 +74,9 @@ Device = Annotated[
         "--device", parser=parse_device, metavar="DEVICE", help="auto, cpu, cuda or cuda:N."
     ),
 ]
-Slots = Annotated[int | None, typer.Option(min=1, help="The ring's depth. By default, to suit.")]
+Slots = Annotated[
+    int | None, typer.Option(min=1, max=1024, help="The ring's depth. By default, to suit.")
+]
 Format = Annotated[
     SampleFormat | None,
     typer.Option(parser=parse_format, metavar="DATATYPE", help="Such as cu8, ci16_le or cf32_le."),

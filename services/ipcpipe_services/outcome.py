@@ -20,8 +20,11 @@ class BadUsage(Failure):
     exit_status = 2
 
 
-# These get one line. CuPy's errors are RuntimeError and MemoryError.
-REPORTED_ERRORS = (Failure, ipcpipe.RingError, OSError, MemoryError, ValueError, RuntimeError)
+def describe(error: Exception) -> str:
+    """Our own errors speak for themselves. Others, CuPy's among them, need their type."""
+    if isinstance(error, Failure | ipcpipe.RingError):
+        return str(error)
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:1000]}"
 
 
 @dataclass

@@ -7,7 +7,7 @@ from functools import partial
 
 import ipcpipe
 
-from .outcome import REPORTED_ERRORS, BadUsage, Failure, Outcome, totals_summary
+from .outcome import BadUsage, Failure, Outcome, totals_summary
 from .sources.base import Intake, RaggedEnd, Source
 from .stopping import Stop
 from .terminal import log, progress
@@ -41,7 +41,7 @@ def produce(ring: str, source: Source, options: ProducerOptions, stop: Stop) -> 
                 except RaggedEnd as error:
                     failure = Failure(str(error))
                 _close(writer, stop, options.drain_timeout)
-    except REPORTED_ERRORS as error:
+    except Exception as error:
         failure = error
     summary = totals_summary(writer.device, writer.totals, time.monotonic() - started)
     return Outcome(summary | source.summary(), failure)

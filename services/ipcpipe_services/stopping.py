@@ -1,12 +1,11 @@
 """SIGINT and SIGTERM: the first asks for a clean stop, and the second ends the process."""
 
+import functools
 import os
 import signal
 import threading
 from collections.abc import Callable
 from typing import TypeVar
-
-import ipcpipe
 
 POLL_SECONDS = 0.05
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -41,11 +40,12 @@ class Stop:
         while not self.requested:
             try:
                 return call(POLL_SECONDS)
-            except ipcpipe.RingTimeout:
+            except TimeoutError:
                 pass
         return None
 
 
+@functools.cache
 def stop_on_signals() -> Stop:
     """A thread does the listening, because the main one may be deep inside a CUDA call."""
     stop = Stop()

@@ -3,10 +3,11 @@
 import json
 import logging
 import math
+import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from rich.console import Console
@@ -18,6 +19,8 @@ import ipcpipe
 
 from .outcome import Summary
 
+_RATE_KEYS = ("bytes", "seconds")
+
 log = logging.getLogger("ipcpipe.services")
 errors = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
@@ -27,7 +30,12 @@ def printable(text: object) -> str:
 
 
 def say(message: object) -> None:
-    print(f"ipcpipe: {printable(message)}", file=sys.stderr, flush=True)
+    with suppress(OSError):  # A log that has gone away is no reason to end the stream.
+        line = f"ipcpipe: {printable(message)}"
+        if errors.is_terminal:
+            errors.print(line, soft_wrap=True)  # Above the progress line.
+        else:
+            os.write(2, f"{line}\n".encode(errors="backslashreplace"))
 
 
 class _SayHandler(logging.Handler):
@@ -94,7 +102,7 @@ def print_summary(summary: Summary) -> None:
             tables.append(_table(value))
         else:
             facts.add_row(Text(_heading(key)), Text(_readable(value)))
-    if summary.get("seconds") and summary.get("bytes"):
+    if all(isinstance(summary.get(key), int | float) and summary[key] for key in _RATE_KEYS):
         facts.add_row("rate", in_units(summary["bytes"] / summary["seconds"], "B/s"))
     Console().print(facts, *tables)
 

@@ -1,5 +1,7 @@
 """The writer's end on a GPU: one exported slab, and a ready event per slot."""
 
+from typing import Any
+
 import cupy
 import numpy as np
 
@@ -27,7 +29,7 @@ class CudaExporter:
         self._block_bytes = slots.block_bytes
         self._host = slots.payload.ctypes.data
         self._host_views = list(slots.blocks())
-        self._slab = Slab.allocate(ordinal, slots.payload.nbytes)
+        self._slab = Slab.allocate_for_export(ordinal, slots.payload.nbytes)
         self._device = self._slab.address
         self._own_events = OwnEvents(ordinal, slots.count)
         self._ready = self._own_events.events
@@ -76,9 +78,14 @@ class CudaExporter:
             raise failed(error) from error
 
     def submit_array(self, slot: int, array: Array) -> None:
-        if self._filled_on_gpu and not isinstance(array, np.ndarray):
-            self._copy_on_gpu(slot, array)
-            return
+        if not isinstance(array, np.ndarray):
+            with on_gpu(self._ordinal, "copy an array into the ring"):
+                current = cupy.cuda.get_current_stream()
+                for stream in self._streams.named:
+                    self._streams.order(stream, current.ptr)
+                if self._filled_on_gpu:
+                    self._copy_on_gpu(slot, array, current)
+                    return
         view = self._host_views[slot]
         copy_to_host(view, array)
         self._upload(slot, view[: len(array)].nbytes)
@@ -86,18 +93,14 @@ class CudaExporter:
             self._download_flags[slot] = 0
             self._last_stream = self._upload_stream
 
-    def _copy_on_gpu(self, slot: int, array: Array) -> None:
-        with on_gpu(self._ordinal, "copy an array into the ring"):
-            current, named = cupy.cuda.get_current_stream(), self._streams.named
-            for stream in named:
-                self._streams.order(stream, current.ptr)
-            cupy.copyto(self.views[slot][: len(array)], as_cupy(array))
-            for stream in named:
-                self._streams.order(current.ptr, stream)
-            if isinstance(array, Borrowed) and not named:
-                current.synchronize()  # We know of no stream to hold back its next write.
-            self._sources[slot] = array  # Or its memory could be reused under the copy.
-            self.submit(slot, 0, {current.ptr: current})
+    def _copy_on_gpu(self, slot: int, array: Array, current: Any) -> None:
+        cupy.copyto(self.views[slot][: len(array)], as_cupy(array))
+        for stream in self._streams.named:
+            self._streams.order(current.ptr, stream)
+        if isinstance(array, Borrowed) and not self._streams.named:
+            current.synchronize()  # We know of no stream to hold back its next write.
+        self._sources[slot] = array  # Or its memory could be reused under the copy.
+        self.submit(slot, 0, {current.ptr: current})
 
     def abandon(self, slot: int, streams: Streams) -> None:
         if self._filled_on_gpu and streams:

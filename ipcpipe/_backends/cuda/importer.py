@@ -19,6 +19,7 @@ class CudaImporter:
         self._streams = CudaStreams(ordinal, stream)
         self.tracker: StreamTracker = self._streams
         slab = Slab.open(ordinal, handles[0], lease)
+        self._lease = lease  # In the writer's process, it keeps the ready events from reuse.
         self._address = slab.address
         self._ready = ImportedEvents(ordinal, handles[1:])
         for slot in range(slots.count):  # Now, while the writer is known to be alive.
@@ -73,4 +74,5 @@ class CudaImporter:
     def close(self) -> None:
         self._ready.close()
         self._own_events.close()
-        self.views, self._buffers, self.all_rows = [], {}, None
+        self.views, self._buffers = [], {}
+        self.all_rows = self._lease = None

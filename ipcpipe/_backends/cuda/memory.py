@@ -24,7 +24,7 @@ class Slab:
     @classmethod
     def allocate(cls, ordinal: int, nbytes: int) -> "Slab":
         try:
-            slab = cls(ordinal, runtime.malloc(-(-nbytes // _GRANULE) * _GRANULE))
+            slab = cls(ordinal, runtime.malloc(nbytes))
         except CudaError as error:
             if error.status != OUT_OF_MEMORY:
                 raise
@@ -34,6 +34,10 @@ class Slab:
             ) from None
         when_dropped(slab, ordinal, runtime.free, slab.address)
         return slab
+
+    @classmethod
+    def allocate_for_export(cls, ordinal: int, nbytes: int) -> "Slab":
+        return cls.allocate(ordinal, -(-nbytes // _GRANULE) * _GRANULE)
 
     @classmethod
     def open(cls, ordinal: int, handle: bytes, lease: object) -> "Slab":

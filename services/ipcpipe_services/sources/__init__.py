@@ -29,6 +29,8 @@ def open_source(spec: str, options: SourceOptions) -> Source:
         return Pattern(options)
     if spec == "-":
         info = _raw_info("standard input", options, None)
+        if sys.stdin is None:
+            raise Failure("standard input is closed. Pipe the samples in, or name a file.")
         return Pipe(os.dup(sys.stdin.fileno()), info, options.flush_after)
     path = Path(spec)
     try:

@@ -36,6 +36,9 @@ class Custom(Stage):
                 result = self._function(reader)
                 if isinstance(result, dict):
                     self.summary = result
+        except SystemExit as request:
+            if request.code:
+                raise Failure(f"stage {self._spec} exited with {request.code!r}") from None
         except ipcpipe.RingError:
             raise
         except Exception as error:

@@ -1,0 +1,142 @@
+"""One suite for every back end: the CPU, and the simulated GPU or, with --gpu, the real one."""
+
+import gc
+import os
+import secrets
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+import ipcpipe
+from ipcpipe._outlet import free_retired_memory
+from tests.support import gpu
+from tests.support.commands import ROOT, Command
+from tests.support.peer import Peer
+from tests.support.rings import files_of, small_ring
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="test on a real GPU, and fail without one")
+
+
+def pytest_configure(config):
+    paths = [str(ROOT), str(ROOT / "services")]
+    if config.option.gpu:
+        # Streams that share a hardware queue would wait behind each other's gates.
+        os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"
+        try:
+            gpu.cupy().cuda.runtime.getDeviceCount()
+        except (ImportError, RuntimeError) as error:
+            raise pytest.UsageError(f"--gpu found no GPU: {error}") from None
+        assert not gpu.is_simulated()
+    else:
+        paths.insert(0, str(ROOT / "tests" / "support" / "simulated_gpu"))
+        sys.path.insert(0, paths[0])
+    os.environ["PYTHONPATH"] = os.pathsep.join([*paths, os.environ.get("PYTHONPATH", paths[0])])
+
+
+def pytest_generate_tests(metafunc):
+    real = metafunc.config.option.gpu
+    gpu_name = "cuda" if real else "simulated"
+    if "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", ["cpu", "cuda"], ids=["cpu", gpu_name])
+    if "real_device" in metafunc.fixturenames:  # For what needs kernels of its own.
+        cuda = pytest.param("cuda", marks=pytest.mark.real_gpu)
+        metafunc.parametrize("real_device", ["cpu", cuda])
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        needs_real = item.get_closest_marker("real_gpu") is not None
+        if not config.option.gpu:
+            return not needs_real
+        chosen = getattr(getattr(item, "callspec", None), "params", {})
+        return needs_real or "cuda" in item.fixturenames or chosen.get("device") == "cuda"
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture
+def cuda():
+    """For tests that mean nothing on the CPU."""
+    gpu.warm_up()
+    return "cuda"
+
+
+@pytest.fixture
+def name():
+    """A ring's name. The test fails if it leaves a file, a mapping or a descriptor of it."""
+    name = f"test-{secrets.token_hex(6)}"
+    yield name
+    left = files_of(name)
+    for file in left:
+        os.unlink(f"/dev/shm/{file}")
+    assert not left
+    if _traces_of(name):
+        gc.collect()
+        free_retired_memory()
+    assert not _traces_of(name)
+
+
+def _traces_of(name):
+    paths = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
+    paths += Path("/proc/self/maps").read_text().splitlines()
+    return [path for path in paths if f"ipcpipe.{name}" in path]
+
+
+@pytest.fixture
+def cleanup(name):
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def make_writer(name, cleanup):
+    def make(device, **options):
+        writer = small_ring(name, device, **options)
+        cleanup.callback(writer.abort)
+        return writer
+
+    return make
+
+
+@pytest.fixture
+def make_reader(name, cleanup):
+    return lambda **options: cleanup.enter_context(ipcpipe.attach(name, timeout=30, **options))
+
+
+@pytest.fixture
+def make_peer(name, cleanup):
+    def make(env=None, **variables):
+        peer = Peer(env, name=name, **variables)
+        cleanup.callback(peer.dispose)
+        return peer
+
+    return make
+
+
+@pytest.fixture
+def command(cleanup):
+    def start(*arguments, **options):
+        started = Command(*arguments, **options)
+        cleanup.callback(started.dispose)
+        return started
+
+    return start
+
+
+@pytest.fixture
+def sweep(name, cleanup):
+    """For tests that kill a writer: a last clean run must remove all that it left."""
+    cleanup.callback(lambda: small_ring(name, "cpu").close())
+
+
+@pytest.fixture
+def in_thread():
+    pool = ThreadPoolExecutor()
+    yield pool.submit
+    pool.shutdown(wait=False)

@@ -1,0 +1,118 @@
+"""The writers and readers that the chaos campaign kills. Readers check all that they get."""
+
+import mmap
+import random
+import signal
+import time
+
+import numpy as np
+
+import ipcpipe
+from ipcpipe_services import pattern
+from tests.support import gpu
+
+BLOCK_BYTES = 1 << 18
+MOST_SLOTS = 8
+_RAMP = np.empty(BLOCK_BYTES + 4096, np.uint8)
+pattern.fill(_RAMP, 0)
+
+
+class Board:
+    """Words that forked workers share with the campaign, by worker number."""
+
+    def __init__(self, workers):
+        words = np.frombuffer(mmap.mmap(-1, 5 * 8 * workers), np.int64).reshape(5, workers)
+        self.warm, self.blocks, self.closed, self.lost_at, self.lost_run = words
+
+
+def contents(run, seq, rows, ramp=_RAMP):
+    """A different stretch of the pattern from that of any lap nearby."""
+    start = (run * 977 + seq) % 4093
+    return ramp[start : start + rows]
+
+
+def write(number, board, name, device):
+    rng, leaving = random.Random(number), []
+    signal.signal(signal.SIGTERM, lambda *_: leaving.append(True))
+    on_gpu, fill = device != "cpu", rng.choice(["host", "host", "device"])
+    stream = gpu.new_stream() if on_gpu else None
+    ramp = gpu.cupy().asarray(_RAMP) if on_gpu and fill == "device" else _RAMP
+    options = {"slots": rng.choice([2, 4, MOST_SLOTS]), "metadata": {"run": number}}
+    with ipcpipe.create(
+        name, BLOCK_BYTES, "u1", device=device, fill=fill, stream=stream, **options
+    ) as writer:
+        while not leaving:
+            seq = int(board.blocks[number])
+            rows = BLOCK_BYTES if rng.random() < 0.8 else rng.randrange(BLOCK_BYTES)
+            if rng.random() < 0.05:
+                writer.skip(rng.randrange(1, 1000))
+            if on_gpu:
+                with stream:
+                    gpu.dawdle(0.0003)  # So that a kill finds uploads pending.
+            writer.write(contents(number, seq, rows, ramp), metadata={"seq": seq})
+            board.blocks[number] += 1
+        board.closed[number] = True
+
+
+def read(number, board, name, device, kind):
+    options = {
+        "plain": {},
+        "reconnecting": {"reconnect": True},
+        "lossy": {"lossy": True},
+        "lookahead": {"lookahead": 100},
+        "cpu": {"device": "cpu"},
+    }[kind]
+    while True:
+        with ipcpipe.attach(name, label=kind, **options) as reader:
+            checker = _Checker(board, reader, kind, device)
+            try:
+                for block in reader:
+                    checker.check(block)
+                    board.blocks[number] += 1
+                    if kind == "lossy":
+                        time.sleep(0.002)
+                cleanly = True
+            except ipcpipe.WriterLost:
+                cleanly = False
+            board.lost_at[number], board.lost_run[number] = time.monotonic_ns(), checker.run
+            checker.check_ending(cleanly)
+
+
+class _Checker:
+    def __init__(self, board, reader, kind, device):
+        self.board, self.reader, self.kind = board, reader, kind
+        self.uploads = device != "cpu"
+        self.run, self.next_seq, self.next_offset = reader.metadata["run"], None, None
+        self.queued = []
+
+    def check(self, block):
+        if block.restarted:
+            self.check_ending(None)
+            self.run, self.next_seq = self.reader.metadata["run"], None
+        assert block.metadata == {"seq": block.seq}
+        if self.next_seq is not None:
+            assert block.seq == self.next_seq + block.skipped_blocks
+            assert self.kind == "lossy" or not block.skipped_blocks, "a block was lost"
+            assert block.skipped_blocks or block.offset == self.next_offset + block.dropped_rows
+        self.next_seq, self.next_offset = block.seq + 1, block.offset + block.rows
+        if self.reader.device != "cpu":
+            gpu.dawdle(0.0002)  # So that a kill finds kernels pending, and a missed wait shows.
+        self.queued.append((gpu.snapshot(block.extended), block.seq, block.rows))
+        if len(self.queued) > 2 * MOST_SLOTS or self.reader.device == "cpu":
+            self._compare()
+
+    def _compare(self):
+        for copy, seq, rows in self.queued:
+            found = gpu.host(copy)
+            assert np.array_equal(found[:rows], contents(self.run, seq, rows)), "torn or stale"
+            assert np.array_equal(found[rows:], contents(self.run, seq + 1, len(found) - rows))
+        self.queued.clear()
+
+    def check_ending(self, cleanly):
+        self._compare()
+        published = self.board.blocks[self.run]
+        assert not cleanly or self.board.closed[self.run], "a crash looked like the end"
+        if self.next_seq is not None:
+            # A crash may take with it only the blocks whose uploads were still queued.
+            unsure = MOST_SLOTS if self.uploads and not cleanly else 0
+            assert self.next_seq >= published - unsure, "published blocks were lost"

@@ -1,0 +1,289 @@
+"""The CUDA runtime's rules. What CUDA leaves undefined fails an assertion here."""
+
+import ctypes
+import fcntl
+import functools
+import itertools
+import mmap
+import os
+import threading
+import time
+from collections import deque
+
+memcpyHostToDevice, memcpyDeviceToHost, memcpyDeviceToDevice = 1, 2, 3
+eventDisableTiming, eventInterprocess, streamNonBlocking = 2, 4, 1
+
+_OUT_OF_MEMORY, _NO_DEVICE, _BAD_HANDLE, _NOT_READY, _ILLEGAL_ADDRESS = 2, 100, 400, 600, 700
+_CAPACITY = 4 << 30
+_DELAY = 0.0002
+_STREAM_THREAD = "simulated stream"
+
+_handles = itertools.count(16)
+_event_indices = itertools.count()
+_streams, _events, _memory, _pinned = {}, {}, {}, {}
+_sticky_error = 0
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"simulated CUDA error {status}")
+        self.status = status
+
+
+def fail_context():
+    """As an illegal address does: queued work never finishes, and every later call fails."""
+    global _sticky_error
+    _sticky_error = _ILLEGAL_ADDRESS
+
+
+def _check():
+    if _sticky_error:
+        raise CUDARuntimeError(_sticky_error)
+
+
+def getDeviceCount():
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        raise CUDARuntimeError(_NO_DEVICE)
+    return 1
+
+
+def getDevice():
+    return 0
+
+
+def setDevice(ordinal):
+    assert ordinal == 0
+
+
+def getDeviceProperties(ordinal):
+    return {"name": b"simulated", "uuid": b"simulated-gpu-00"}
+
+
+class _SharedFile:
+    """Memory that others can open for as long as the process that made it lives."""
+
+    def __init__(self, fd, imported):
+        self.fd, self.imported, self.size = fd, imported, os.fstat(fd).st_size
+        self.mapping = mmap.mmap(fd, self.size)
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.mapping))
+
+    @classmethod
+    def create(cls, size):
+        fd = os.memfd_create("simulated-gpu")
+        os.ftruncate(fd, size)
+        return cls(fd, imported=False)
+
+    @classmethod
+    def open(cls, handle):
+        pid, fd, inode, _ = map(int, handle.split())
+        try:
+            fd = os.open(f"/proc/{pid}/fd/{fd}", os.O_RDWR)
+        except OSError:
+            raise CUDARuntimeError(_BAD_HANDLE) from None
+        if pid == os.getpid() or os.fstat(fd).st_ino != inode:
+            os.close(fd)
+            raise CUDARuntimeError(_BAD_HANDLE)
+        fcntl.flock(fd, fcntl.LOCK_SH)
+        return cls(fd, imported=True)
+
+    def handle(self, index=0):
+        return f"{os.getpid()} {self.fd} {os.fstat(self.fd).st_ino} {index}".encode().ljust(64)
+
+    def close(self):
+        self.mapping.close()
+        os.close(self.fd)
+
+
+def memGetInfo():
+    return _CAPACITY - sum(file.size for file in _memory.values()), _CAPACITY
+
+
+def malloc(size):
+    if size > memGetInfo()[0]:
+        raise CUDARuntimeError(_OUT_OF_MEMORY)
+    file = _SharedFile.create(size)
+    _memory[file.address] = file
+    return file.address
+
+
+def free(address):
+    deviceSynchronize()
+    file = _memory.pop(address)
+    try:
+        fcntl.flock(file.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise AssertionError("memory was freed while another process had it imported") from None
+    file.close()
+
+
+def ipcGetMemHandle(address):
+    return _memory[address].handle()
+
+
+def ipcOpenMemHandle(handle):
+    file = _SharedFile.open(handle)
+    _memory[file.address] = file
+    return file.address
+
+
+def ipcCloseMemHandle(address):
+    _memory.pop(address).close()
+
+
+def hostRegister(address, size, flags):
+    assert address not in _pinned, "memory was unmapped while it was pinned"
+    _pinned[address] = size
+
+
+def hostUnregister(address):
+    del _pinned[address]
+
+
+def memcpyAsync(target, source, size, kind, stream):
+    host = {memcpyHostToDevice: source, memcpyDeviceToHost: target}.get(kind)
+    assert host is None or any(
+        start <= host and host + size <= start + length for start, length in list(_pinned.items())
+    ), "an asynchronous copy used pageable memory"
+    enqueue(stream, lambda: ctypes.memmove(target, source, size))
+
+
+def memsetAsync(target, value, size, stream):
+    enqueue(stream, lambda: ctypes.memset(target, value, size))
+
+
+class _Stream:
+    def __init__(self):
+        self.queue = deque()
+        self._running = False
+        self._lock = threading.Lock()
+
+    def enqueue(self, work):
+        with self._lock:
+            self.queue.append(work)
+            start, self._running = not self._running, True
+        if start:
+            threading.Thread(target=self._run, name=_STREAM_THREAD, daemon=True).start()
+
+    def _run(self):
+        time.sleep(_DELAY)
+        while not _sticky_error:
+            with self._lock:
+                self._running = bool(self.queue)
+                if not self._running:
+                    return
+            self.queue[0]()
+            self.queue.popleft()
+
+
+_streams[0] = _Stream()
+
+
+def _wait_until(condition):
+    while not condition() and not _sticky_error:
+        time.sleep(_DELAY / 4)
+
+
+def enqueue(stream, work):
+    _check()
+    _streams[stream].enqueue(work)
+
+
+def streamCreateWithFlags(flags):
+    handle = next(_handles)
+    _streams[handle] = _Stream()
+    return handle
+
+
+def streamDestroy(stream):
+    del _streams[stream]
+
+
+def streamQuery(stream):
+    return _sticky_error or (_NOT_READY if _streams[stream].queue else 0)
+
+
+def streamSynchronize(stream):
+    _wait_until(lambda: not _streams[stream].queue)
+    _check()
+
+
+def deviceSynchronize():
+    # A stream's thread gets here when its finished work held the last view of some memory.
+    if threading.current_thread().name != _STREAM_THREAD:
+        for stream in list(_streams.values()):
+            _wait_until(lambda queue=stream.queue: not queue)
+    _check()
+
+
+class _Event:
+    """Two counters: records made, and the last one finished. Both start at 0, so it is done."""
+
+    def __init__(self, file, index):
+        self.file, self.index, self.exported, self.latest = file, index, False, [True]
+        self.counts = (ctypes.c_uint64 * 2).from_address(file.address + 16 * index)
+
+
+@functools.cache
+def _own_event_file():
+    return _SharedFile.create(16 << 20)
+
+
+def eventCreateWithFlags(flags):
+    handle = next(_handles)
+    _events[handle] = _Event(_own_event_file(), next(_event_indices))
+    return handle
+
+
+def ipcGetEventHandle(event):
+    _events[event].exported = True
+    return _own_event_file().handle(_events[event].index)
+
+
+def ipcOpenEventHandle(handle):
+    _check()
+    file = _SharedFile.open(handle)
+    os.close(file.fd)
+    event = next(_handles)
+    _events[event] = _Event(file, int(handle.split()[3]))
+    return event
+
+
+def eventDestroy(event):
+    assert not _events.pop(event).exported, "an event was destroyed while it might be imported"
+
+
+def eventRecord(event, stream):
+    _check()
+    assert not _events[event].file.imported, "an event was recorded by a process that imported it"
+    counts = _events[event].counts
+    counts[0] = record = counts[0] + 1
+    finished = _events[event].latest = []
+
+    def finish():
+        finished.append(True)
+        if counts[0] == record:
+            counts[1] = record
+
+    enqueue(stream, finish)
+
+
+def eventQuery(event):
+    counts = _events[event].counts
+    return _sticky_error or (0 if counts[1] >= counts[0] else _NOT_READY)
+
+
+def eventSynchronize(event):
+    _wait_until(lambda: not eventQuery(event))
+
+
+def streamWaitEvent(stream, event):
+    assert not _events[event].file.imported, "a stream waited on another process's event"
+    finished = _events[event].latest  # The latest record at the time of this call.
+    enqueue(stream, lambda: _wait_until(lambda: finished))
+
+
+def order(first, then):
+    event = eventCreateWithFlags(0)
+    eventRecord(event, first)
+    streamWaitEvent(then, event)
+    eventDestroy(event)
