@@ -60,6 +60,13 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(is_wanted, items)
 
 
+@pytest.fixture(autouse=True)
+def _no_stray_frees(request):
+    """Freeing GPU memory waits for the device, so the last test's must go before any gate."""
+    if request.config.option.gpu:
+        gc.collect()
+
+
 @pytest.fixture
 def cuda():
     """For tests that mean nothing on the CPU."""

@@ -4,12 +4,8 @@ import numpy as np
 import pytest
 
 import ipcpipe
-from tests.support.gpu import Gate, host
+from tests.support.gpu import Gate, address, host
 from tests.support.rings import ROWS, send
-
-
-def address(array):
-    return array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
 
 
 @pytest.mark.parametrize("where", ["auto", "cpu"])

@@ -60,6 +60,10 @@ def host(array):
     return np.array(array) if isinstance(array, np.ndarray) else array.get()
 
 
+def address(array):
+    return array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+
+
 def snapshot(array):
     """Queue a copy on the current stream. It shows what a kernel there would have read."""
     if isinstance(array, np.ndarray):
