@@ -1,0 +1,37 @@
+# Each target works alone in a fresh clone.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# CUDA 13 needs driver 580 and a Turing card or later; CUDA 12 needs driver 525.
+CUDA_EXTRA ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
+	| awk -F', ' 'NR == 1 && $$1 + 0 >= 525 { print ($$1 + 0 >= 580 && $$2 + 0 >= 7.5) ? "cuda13" : "cuda12" }')
+comma := ,
+WITH_CUDA := $(if $(CUDA_EXTRA),$(comma)$(CUDA_EXTRA))
+
+.PHONY: demo test test-gpu chaos lint
+.PRECIOUS: $(VENV)/with-%$(CUDA_EXTRA)
+
+demo: $(VENV)/with-plot$(CUDA_EXTRA)
+	$(BIN)/ipcpipe demo
+
+test: $(VENV)/with-test$(CUDA_EXTRA)
+	$(BIN)/python -m pytest -n auto --maxprocesses 8
+
+test-gpu: $(VENV)/with-test$(CUDA_EXTRA)
+	PYTHON=$(BIN)/python tests/on_gpu.sh
+
+chaos: $(VENV)/with-test$(CUDA_EXTRA)
+	$(BIN)/python -m tests.faults.chaos --device cpu --kills 1000
+
+lint: $(VENV)/with-lint$(CUDA_EXTRA)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/with-%$(CUDA_EXTRA): pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*$(WITH_CUDA)]'
+	touch $@
