@@ -11,11 +11,12 @@ import typer
 import ipcpipe
 
 from . import bench as benchmark
-from . import consumer, options, producer
+from . import consumer, options, producer, sender
 from . import demo as demonstration
-from .options import Device, Format, Json, Ring, Slots
-from .outcome import Outcome, describe
-from .samples import MAX_CHANNELS
+from .options import Channels, Device, Format, FramingOption, Json, Ring, SampleRate, Slots
+from .outcome import BadUsage, Outcome, describe, totals_summary
+from .packets.address import Address
+from .packets.framing import Framing
 from .sources import open_source
 from .sources.base import SourceOptions
 from .stages import make_stage
@@ -65,7 +66,7 @@ def demo(
 @app.command()
 def produce(
     ring: Ring,
-    source: Annotated[str, typer.Option(help="tone, pattern, a file, or - for standard input.")],
+    source: Annotated[str, typer.Option(help="tone, pattern, a file, - or udp://HOST:PORT.")],
     device: Device = "auto",
     readers: Annotated[
         int | None,
@@ -77,11 +78,18 @@ def produce(
     bytes_per_second: Annotated[int | None, options.size("Go no faster than this.")] = None,
     drain_timeout: Annotated[float, options.seconds("For readers, after a stop signal.")] = 5.0,
     format: Format = None,
-    channels: Annotated[
-        int | None, typer.Option(min=1, max=MAX_CHANNELS, help="Interleaved channels.")
-    ] = None,
-    sample_rate: Annotated[float | None, options.positive("HZ", "Rows per second.")] = None,
+    channels: Channels = None,
+    sample_rate: SampleRate = None,
     flush_after: Annotated[float, options.seconds("Send a slow input's partial block.")] = 0.1,
+    framing: FramingOption = None,
+    idle_timeout: Annotated[float | None, options.seconds("UDP: end after this silence.")] = None,
+    reorder_window: Annotated[
+        int, typer.Option(min=1, max=4096, help="Repair packets this far out of order.")
+    ] = 64,
+    socket_bytes: Annotated[int, options.size("UDP: the buffer to ask for.")] = 128 << 20,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="A capture's destination port.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Make a ring and fill it from a source."""
@@ -90,9 +98,52 @@ def produce(
         ring_options = producer.ProducerOptions(
             device, readers, block_bytes, slots, blocks, bytes_per_second, drain_timeout
         )
-        source_options = SourceOptions(format, channels, sample_rate, flush_after)
-        with closing(open_source(source, source_options)) as opened:
+        if bytes_per_second and "://" in source:
+            raise BadUsage("a socket cannot be paced. Leave out --bytes-per-second.")
+        source_options = SourceOptions(
+            format=format,
+            channels=channels,
+            sample_rate=sample_rate,
+            flush_after=flush_after,
+            framing=framing,
+            idle_timeout=idle_timeout,
+            reorder_window=reorder_window,
+            socket_bytes=min(socket_bytes, 2**30 - 1),
+            port=port,
+        )
+        try:
+            opened = open_source(source, source_options, stop)
+        except InterruptedError:
+            return Outcome(totals_summary(None, ipcpipe.Totals(), 0.0))
+        with closing(opened):
             return producer.produce(ring, opened, ring_options, stop)
+
+    _run(json, run)
+
+
+@app.command()
+def send(
+    address: Annotated[str, typer.Argument(metavar="ADDRESS", help="udp://HOST:PORT")],
+    source: Annotated[str, typer.Option(help="tone, pattern, a file or -.")],
+    framing: FramingOption = None,
+    payload_bytes: Annotated[int, options.size("Of samples in each packet.")] = 1024,
+    packets: Annotated[int | None, typer.Option(min=0, help="End after this many.")] = None,
+    bytes_per_second: Annotated[
+        int | None, options.size("Of samples. By default the sample rate's, if that is known.")
+    ] = None,
+    format: Format = None,
+    channels: Channels = None,
+    sample_rate: SampleRate = None,
+    json: Json = False,
+) -> None:
+    """Send a source as paced UDP packets, to try a set-up."""
+
+    def run(stop: Stop) -> Outcome:
+        target, wrapping = Address.parse(address), framing or Framing()
+        with closing(open_source(source, SourceOptions(format, channels, sample_rate))) as opened:
+            return sender.send(
+                target, opened, wrapping, payload_bytes, packets, bytes_per_second, stop
+            )
 
     _run(json, run)
 
@@ -101,7 +152,8 @@ def produce(
 def consume(
     ring: Ring,
     stage: Annotated[
-        str, typer.Argument(metavar="STAGE", help="verify, spectrum, null or module:callable.")
+        str,
+        typer.Argument(metavar="STAGE", help="verify, spectrum, record, null or module:callable."),
     ],
     device: Device = "auto",
     timeout: Annotated[float | None, options.seconds("For the ring to appear.")] = None,
@@ -110,7 +162,7 @@ def consume(
     reconnect: Annotated[
         bool, typer.Option("--reconnect", help="Go on with the writer's successor.")
     ] = False,
-    output: Annotated[Path | None, typer.Option(help="spectrum: a .npz or .png file.")] = None,
+    output: Annotated[Path | None, typer.Option(help="A .npz, .png or .sigmf-data file.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output.")] = False,
     nfft: Annotated[
         int | None,

@@ -6,7 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from .samples import SampleFormat
+from .packets.framing import Framing, GnuRadio, parse_counter
+from .packets.vita49 import Vita49
+from .samples import MAX_CHANNELS, SampleFormat
+from .sources.base import PACKED_CI12
 
 _SIZE = re.compile(r"([0-9][0-9_]*\.?[0-9]*(?:e\+?[0-9]{1,2})?) ?(?:([kmg])(i?))?b?", re.IGNORECASE)
 
@@ -41,9 +44,24 @@ def parse_seconds(text: Any) -> float:
     return float(text)
 
 
+def parse_framing(text: Any) -> Framing:
+    name, _, settings = str(text).strip().lower().partition(":")
+    plain = {"raw": Framing, "gnuradio": GnuRadio, "vita49": Vita49}
+    if name in plain and not settings:
+        return plain[name]()
+    try:
+        if name != "counter":
+            raise ValueError(
+                f"{text!r} is not a framing. Use raw, counter:..., gnuradio or vita49."
+            )
+        return parse_counter(settings)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
 def parse_format(text: Any) -> SampleFormat:
     try:
-        return SampleFormat.parse(text)
+        return PACKED_CI12 if text == "ci12" else SampleFormat.parse(text)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
 
@@ -80,4 +98,15 @@ Slots = Annotated[
 Format = Annotated[
     SampleFormat | None,
     typer.Option(parser=parse_format, metavar="DATATYPE", help="Such as cu8, ci16_le or cf32_le."),
+]
+Channels = Annotated[int | None, typer.Option(min=1, max=MAX_CHANNELS, help="Interleaved.")]
+SampleRate = Annotated[float | None, positive("HZ", "Rows per second.")]
+FramingOption = Annotated[
+    Framing | None,
+    typer.Option(
+        "--framing",
+        parser=parse_framing,
+        metavar="FRAMING",
+        help="raw, gnuradio, vita49 or counter:header=H,offset=O,type=T[,step=S].",
+    ),
 ]

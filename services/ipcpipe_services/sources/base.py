@@ -1,13 +1,17 @@
 """What the producer gives a source, and what it expects of one."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ipcpipe
 
 from ..outcome import Summary
+from ..packets.framing import Framing
 from ..samples import SampleFormat, StreamInfo
 from ..stopping import Stop
+
+# VITA-49's packed 12-bit pairs, which SigMF has no name for. They are widened to 16 bits.
+PACKED_CI12 = replace(SampleFormat.parse("ci16_le"), name="ci12")
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,11 @@ class SourceOptions:
     channels: int | None = None
     sample_rate: float | None = None
     flush_after: float = 0.1
+    framing: Framing | None = None
+    idle_timeout: float | None = None
+    reorder_window: int = 64
+    socket_bytes: int = 128 << 20
+    port: int | None = None
 
 
 class Intake:
@@ -33,9 +42,19 @@ class Intake:
         self._started = time.monotonic()
 
     @property
+    def has_enough(self) -> bool:
+        return self._blocks is not None and self.writer.totals.blocks >= self._blocks
+
+    @property
     def is_finished(self) -> bool:
-        enough = self._blocks is not None and self.writer.totals.blocks >= self._blocks
-        return enough or self.stop.requested
+        return self.has_enough or self.stop.requested
+
+    def claim_now(self) -> ipcpipe.WriteBlock | None:
+        """For a source that cannot wait. None if the ring is full."""
+        try:
+            return None if self.has_enough else self.writer.claim(timeout=0)
+        except ipcpipe.RingTimeout:
+            return None
 
     def claim(self) -> ipcpipe.WriteBlock | None:
         """Wait for the next block's turn and its slot. None when the source should return."""

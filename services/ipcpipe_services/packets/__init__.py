@@ -1,0 +1,1 @@
+"""Packets: their framings, receiving them in batches, and placing them in blocks."""

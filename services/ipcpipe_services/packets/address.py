@@ -1,0 +1,69 @@
+"""`udp://HOST:PORT[?interface=NAME]`, for unicast and multicast over IPv4 and IPv6."""
+
+import ipaddress
+import socket
+import struct
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from ..outcome import BadUsage, Failure
+
+
+@dataclass(frozen=True)
+class Address:
+    text: str
+    family: socket.AddressFamily
+    sockaddr: tuple[Any, ...]
+    interface: int  # For multicast. 0 leaves it to the routing table.
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        try:
+            url = urlsplit(text)
+            host, port, query = url.hostname, url.port, dict(parse_qsl(url.query, True))
+            is_valid = url.scheme == "udp" and not url.path and query.keys() <= {"interface"}
+        except ValueError:
+            is_valid = False
+        if not is_valid or not host or port is None:
+            raise BadUsage(
+                f"{text!r} is not a UDP address. Write it like udp://127.0.0.1:5000, "
+                "udp://[::1]:5000 or udp://239.1.2.3:5000?interface=eth0."
+            )
+        try:
+            interface = socket.if_nametoindex(query["interface"]) if query else 0
+            found = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)
+        except (OSError, ValueError) as error:
+            raise Failure(f"cannot use {text}: {error}. Check the host and interface.") from None
+        family, *_, sockaddr = min(found, key=lambda each: each[0] != socket.AF_INET)
+        if family == socket.AF_INET6 and interface:
+            sockaddr = (*sockaddr[:3], interface)  # type: ignore[assignment]
+        return cls(text, family, sockaddr, interface)
+
+    def __str__(self) -> str:
+        return self.text
+
+    @property
+    def _group(self) -> bytes | None:
+        host = ipaddress.ip_address(self.sockaddr[0])
+        return host.packed if host.is_multicast else None
+
+    def listen(self, udp: socket.socket) -> None:
+        group = self._group
+        if group is not None:
+            udp.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # Others may listen too.
+            if self.family == socket.AF_INET:
+                request = struct.pack("4s4xi", group, self.interface)
+                udp.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, request)
+            else:
+                request = struct.pack("16si", group, self.interface)
+                udp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_JOIN_GROUP, request)
+        udp.bind(self.sockaddr)
+
+    def aim(self, udp: socket.socket) -> None:
+        if self._group is not None and self.interface:
+            if self.family == socket.AF_INET:
+                request = struct.pack("8xi", self.interface)
+                udp.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, request)
+            else:
+                udp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_IF, self.interface)
