@@ -18,7 +18,7 @@ demo: $(VENV)/with-plot$(CUDA_EXTRA)
 test: $(VENV)/with-test$(CUDA_EXTRA)
 	$(BIN)/python -m pytest -n auto --maxprocesses 8
 
-test-gpu: $(VENV)/with-test$(CUDA_EXTRA)
+test-gpu: $(VENV)/with-bench$(CUDA_EXTRA)
 	PYTHON=$(BIN)/python tests/on_gpu.sh
 
 chaos: $(VENV)/with-test$(CUDA_EXTRA)

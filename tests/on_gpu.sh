@@ -9,7 +9,7 @@ export PYTHONPATH=$PWD:$PWD/services${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED
     2>&1 | tail -n 1 | grep . && exit 1
 
 failed=()
-for step in ${*:-tests alone chaos bench both_ways endurance}; do
+for step in ${*:-tests alone chaos bench both_ways endurance udp}; do
     case $step in
         tests) command=(240 pytest -q --gpu -m 'not alone' -n 8 --dist worksteal --tb=short) ;;
         alone) command=(120 pytest -q --gpu -m alone --tb=short -s) ;;
@@ -17,6 +17,7 @@ for step in ${*:-tests alone chaos bench both_ways endurance}; do
         bench) command=(120 ipcpipe bench --device cuda) ;;
         both_ways) command=(60 benchmarks.both_ways) ;;
         endurance) command=(200 benchmarks.endurance) ;;
+        udp) command=(400 benchmarks.udp) ;;
         *) echo "there is no step '$step'" >&2; exit 2 ;;
     esac
     echo "== $step, at $SECONDS s"

@@ -1,0 +1,197 @@
+"""The highest UDP rate with no loss for 10 s, on loopback, with one receiving core.
+
+ipcpipe carries the packets on to a kernel in another process. The other two only receive them.
+
+python -m benchmarks.udp [--device cpu] [--seconds 10]
+"""
+
+import argparse
+import multiprocessing
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import numpy as np
+import spead2
+import spead2.recv
+import spead2.send
+
+import ipcpipe
+from ipcpipe_services.children import Child
+from ipcpipe_services.packets.address import Address
+from ipcpipe_services.packets.batch import Landing
+from ipcpipe_services.packets.framing import parse_counter
+from ipcpipe_services.packets.receiver import Receiver
+from ipcpipe_services.packets.transmitter import Transmitter
+from ipcpipe_services.stopping import Stop
+
+COUNTER = "header=8,offset=0,type=u64le"
+SOCKET_BYTES = 128 << 20
+BLOCK_BYTES = 4 << 20
+SETTLE_SECONDS = 0.3
+FORK = multiprocessing.get_context("fork")  # This process never touches CUDA.
+
+# Send at a rate for a time. Returns the payload Gb/s really sent, or None if any was lost.
+Trial = Callable[[float, float], float | None]
+
+
+def samples(nbytes: int) -> np.ndarray:
+    return np.random.default_rng(1).integers(0, 256, nbytes, np.uint8)
+
+
+def send_counted(port: int, payload: int, gbps: float, seconds: float, first: int = 0) -> Any:
+    """Returns the packets sent, and their rate."""
+    address = Address.parse(f"udp://127.0.0.1:{port}")
+    packets = samples(441 * (8 + payload)).reshape(441, -1)  # Whole bursts at either size.
+    sender = Transmitter(address, parse_counter(COUNTER), payload, 1, gbps * 1e9 / 8)
+    sender.skip(first)
+    started, stop = time.monotonic(), Stop()
+    with closing(sender):
+        while time.monotonic() - started < seconds:
+            sender.send_in_place(packets, stop)
+    rate = sender.bytes * 8e-9 / (time.monotonic() - started)
+    time.sleep(SETTLE_SECONDS)
+    return sender.packets, rate
+
+
+def add_up(reader: ipcpipe.Reader) -> None:
+    for block in reader:
+        block.array.reshape(-1).view("uint64").sum()
+
+
+@contextmanager
+def through_ipcpipe(payload: int, device: str) -> Iterator[Trial]:
+    ring, sent = f"udp-{os.getpid()}", 0
+    options = f"--source udp://127.0.0.1:0 --framing counter:{COUNTER} --format ru8 --readers 1"
+    with (
+        Child("produce", ring, *options.split(), "--block-bytes", BLOCK_BYTES, "--device", device),
+        Child("consume", ring, "benchmarks.udp:add_up") as consumer,
+    ):
+        while not ipcpipe.status(ring).readers:
+            consumer.has_ended()
+
+        def trial(gbps: float, seconds: float) -> float | None:
+            nonlocal sent
+            before = ipcpipe.status(ring)
+            packets, rate = send_counted(before.metadata["port"], payload, gbps, seconds, sent)
+            sent += packets
+            after = ipcpipe.status(ring)
+            arrived = after.rows - after.missing_rows - before.rows + before.missing_rows
+            return rate if arrived == packets * payload and not after.readers[0].lag else None
+
+        trial(1, 0.1)
+        while ipcpipe.status(ring).readers[0].lag:  # Its kernel is being compiled.
+            consumer.has_ended()
+        yield trial
+
+
+@contextmanager
+def in_another_process(receive: Callable[[np.ndarray], None]) -> Iterator[np.ndarray]:
+    """`receive` stores its port in the first word, and counts in the second."""
+    words = np.frombuffer(FORK.RawArray("q", 2), np.int64)
+    process = FORK.Process(target=receive, args=(words,))
+    process.start()
+    try:
+        while not words[0]:
+            assert process.is_alive()
+            time.sleep(0.01)
+        yield words
+    finally:
+        process.kill()
+        process.join()
+
+
+@contextmanager
+def bare_recvmmsg(payload: int, _: str) -> Iterator[Trial]:
+    def receive(words: np.ndarray) -> None:
+        receiver = Receiver(Address.parse("udp://127.0.0.1:0"), SOCKET_BYTES)
+        slots, at = samples(256 << 20).reshape(-1, payload), 0
+        words[0] = receiver.port
+        while True:
+            if batch := receiver.receive(Landing(8, slots[at:])):
+                words[1] += len(batch.lengths)
+                at = (at + len(batch.lengths)) % len(slots)
+            else:
+                receiver.wait(1)
+
+    with in_another_process(receive) as words:
+
+        def trial(gbps: float, seconds: float) -> float | None:
+            before = words[1]
+            packets, rate = send_counted(words[0], payload, gbps, seconds)
+            return rate if words[1] - before == packets else None
+
+        yield trial
+
+
+@contextmanager
+def through_spead2(payload: int, _: str) -> Iterator[Trial]:
+    """Its own protocol and sender, with heaps as large as our blocks."""
+    packet_bytes = payload + 40
+
+    def receive(words: np.ndarray) -> None:
+        bound = Receiver(Address.parse("udp://127.0.0.1:0"), SOCKET_BYTES)  # The same buffer.
+        pool = spead2.MemoryPool(1024, BLOCK_BYTES + 4096, 72, 72)
+        config = spead2.recv.StreamConfig(memory_allocator=pool)
+        ring = spead2.recv.RingStreamConfig(heaps=64)
+        stream = spead2.recv.Stream(spead2.ThreadPool(1), config, ring)
+        stream.add_udp_reader(bound._socket, max_size=packet_bytes)
+        words[0] = bound.port
+        for _ in stream:  # Only complete heaps come out.
+            words[1] += 1
+
+    with in_another_process(receive) as words:
+        items = spead2.send.ItemGroup()
+        items.add_item(0x1000, "x", "", (BLOCK_BYTES,), np.uint8, value=samples(BLOCK_BYTES))
+        heaps = [spead2.send.HeapReference(items.get_heap(descriptors="none", data="all"))] * 8
+        sent = 0
+
+        def trial(gbps: float, seconds: float) -> float | None:
+            nonlocal sent
+            rate = gbps * 1e9 / 8 * packet_bytes / payload
+            config = spead2.send.StreamConfig(max_packet_size=packet_bytes, rate=rate, max_heaps=8)
+            stream = spead2.send.UdpStream(spead2.ThreadPool(1), [("127.0.0.1", words[0])], config)
+            stream.set_cnt_sequence(sent + 1, 1)
+            before, count, started = words[1], 0, time.monotonic()
+            while time.monotonic() - started < seconds:
+                stream.send_heaps(heaps, spead2.send.GroupMode.SERIAL)
+                count += len(heaps)
+            achieved = count * BLOCK_BYTES * 8e-9 / (time.monotonic() - started)
+            sent += count
+            time.sleep(SETTLE_SECONDS)
+            return achieved if words[1] - before == count else None
+
+        yield trial
+
+
+def highest_rate(trial: Trial, seconds: float) -> str:
+    """Bisect with short trials, then step down until a full one passes."""
+    low, high = 0.0, 80.0
+    for _ in range(6):
+        middle = (low + high) / 2
+        sent = trial(middle, seconds / 20)
+        if sent is not None and sent < 0.95 * middle:
+            low = sent
+            break
+        low, high = (low, middle) if sent is None else (middle, high)
+    else:
+        sent = None
+    note = "" if sent is None else ", all that the sender could send"
+    for _ in range(4):
+        if low and (sent := trial(low, seconds)) is not None:
+            return f"{sent:.1f} Gb/s{note}"
+        low, note = 0.85 * low, ""
+    return f"loss at every rate down to {low / 0.85:.1f} Gb/s"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--seconds", type=float, default=10)
+    args = parser.parse_args()
+    for payload in (8192, 1024):
+        for receiver in (through_ipcpipe, bare_recvmmsg, through_spead2):
+            with receiver(payload, args.device) as trial:
+                print(f"{payload} bytes, {receiver.__name__}: {highest_rate(trial, args.seconds)}")
