@@ -80,6 +80,8 @@ def test_sigmf_as_other_tools_save_it(replay, saved):
         ({"header": {"core:num_channels": 0}}, "core:num_channels must be"),
         ({"header": {"core:sample_rate": "fast"}}, "must be a number"),
         ({"captures": [{"core:datetime": "noon"}]}, "not valid SigMF"),
+        ({"header": {"ipcpipe:metadata": {"gain": float("inf")}}}, "not valid SigMF"),
+        ({"header": {"core:sample_rate": 10**400}}, "not valid SigMF"),
         ({"captures": [7]}, "not valid SigMF"),
     ],
 )

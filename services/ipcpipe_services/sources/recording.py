@@ -1,14 +1,16 @@
 """Samples that lie in a file, in one stretch or several, streamed straight into the slots."""
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 from ..outcome import Failure
 from ..samples import StreamInfo, as_bytes
-from .base import Intake, Source
+from .base import Intake, Source, SourceOptions
+from .zero_fills import ZeroFill, ZeroFills
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,13 @@ class Span:
 class Recording(Source):
     default_readers = 1
 
-    def __init__(self, path: Path, info: StreamInfo, spans: list[Span]) -> None:
+    def __init__(
+        self, path: Path, info: StreamInfo, spans: list[Span], zero_fills: Iterable[ZeroFill] = ()
+    ) -> None:
         self.path = path
         self.info = info
         self._spans = spans
+        self._zero_fills = ZeroFills(zero_fills)
         self._fd = os.open(path, os.O_RDONLY)
 
     def run(self, intake: Intake) -> None:
@@ -53,20 +58,31 @@ class Recording(Source):
                 return False
             with block:
                 block.rows = min(block.rows, span.rows - sent)
+                block.metadata = dict(span.metadata)
+                self._zero_fills.mark(block)
                 rows = block.array[: block.rows]
-                self._read(as_bytes(rows), span.start_byte + sent * self.info.row_bytes)
+                self.read_rows(rows, span, sent)
                 self.info.to_host_order(rows)
                 block.time_ns = self._time_of(span, sent)
-                block.metadata = span.metadata
             sent += block.rows
         return True
 
     def _time_of(self, span: Span, row: int) -> int | None:
-        if span.time_ns is None or not self.info.sample_rate:
-            return span.time_ns
-        return span.time_ns + round(row * 10**9 / Fraction(self.info.sample_rate))
+        time_ns = span.time_ns
+        if time_ns is not None and self.info.sample_rate:
+            time_ns += round(row * 10**9 / Fraction(self.info.sample_rate))
+        if time_ns is not None and abs(time_ns) >= 2**63:
+            raise Failure(
+                f"the times in {self.path} are not between 1678 and 2262. Correct its start time "
+                "or its sample rate."
+            )
+        return time_ns
 
-    def _read(self, out: Any, position: int) -> None:
+    def read_rows(self, out: Any, span: Span, first: int) -> None:
+        """Fill `out` from row `first` of the span, in the file's byte order."""
+        self.read_bytes(as_bytes(out), span.start_byte + first * self.info.row_bytes)
+
+    def read_bytes(self, out: Any, position: int) -> None:
         while len(out):
             count = os.preadv(self._fd, [out], position)
             if not count:
@@ -86,3 +102,13 @@ def whole_rows(path: Path, nbytes: int, info: StreamInfo) -> int:
             f"To use what is whole, cut a copy with `truncate -s -{rest}`."
         )
     return rows
+
+
+def paired_as_asked(info: StreamInfo, options: SourceOptions) -> StreamInfo:
+    """For files that do not record whether two columns are I and Q: --format may say."""
+    asked = options.format
+    if asked is not None and asked.name[1:] == info.format.name[1:]:
+        channels, odd = divmod(info.channels * (1 + info.format.is_complex), 1 + asked.is_complex)
+        if not odd:
+            return replace(info, format=asked, channels=channels)
+    return info

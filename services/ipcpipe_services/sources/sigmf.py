@@ -4,15 +4,19 @@ import hashlib
 import json
 import math
 import threading
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from ..outcome import Failure
 from ..samples import MAX_CHANNELS, SampleFormat, StreamInfo
 from ..stopping import POLL_SECONDS
+from ..terminal import log
 from ..timestamps import parse_time
+from . import sigmf_extension as extension
 from .base import Intake
 from .recording import Recording, Span, whole_rows
+from .zero_fills import ZeroFill
 
 _MAX_META_BYTES = 256 << 20
 
@@ -26,13 +30,23 @@ class SigmfRecording(Recording):
             info = _stream_info(header, captures[0])
             dataset = header.get("core:dataset")
             path = named.with_name(dataset) if dataset else _sibling(named, ".sigmf-data")
+            if not path.is_file():
+                raise Failure(f"{path} is not a file. Keep both files of a recording together.")
             nbytes = path.stat().st_size - _count(header, "core:trailing_bytes")
-            spans = _spans(path, nbytes, info, captures, _count(header, "core:offset"))
+            if extension.ROWS in header:
+                nbytes = _recorded_bytes(path, nbytes, _count(header, extension.ROWS), info)
+            first_index = _count(header, "core:offset")
+            spans = _spans(path, nbytes, info, captures, first_index)
+            annotations = [a for a in document.get("annotations") or [] if isinstance(a, dict)]
+            zero_fills = _zero_fills(annotations, first_index)
+            if extension.ROWS not in header:
+                _warn_if_beyond(path, annotations, first_index + sum(span.rows for span in spans))
         except KeyError as error:
             raise Failure(f"{self._meta_path} has no {error}, which SigMF requires.") from None
-        except (ValueError, TypeError, AttributeError, RecursionError) as error:
-            raise Failure(f"{self._meta_path} is not valid SigMF: {error}") from None
-        super().__init__(path, info, spans)
+        except (ValueError, TypeError, AttributeError, RecursionError, OverflowError) as error:
+            cause = str(error).rstrip(".")
+            raise Failure(f"{self._meta_path} is not valid SigMF: {cause}. Correct it.") from None
+        super().__init__(path, info, spans, zero_fills)
         self._checksum = str(header.get("core:sha512") or "").lower()
         self._found_checksum = ""
         self._hashing = threading.Thread(target=self._hash, daemon=True)
@@ -82,8 +96,27 @@ def _stream_info(header: dict[str, Any], first_capture: dict[str, Any]) -> Strea
         raise ValueError(f"core:num_channels must be from 1 to {MAX_CHANNELS:,}")
     if rate is not None and rate <= 0:
         raise ValueError("core:sample_rate must be above 0")
-    extras = {"frequency": _number(first_capture, "core:frequency")}
+    kept = header.get(extension.METADATA, {})
+    extras = {key: value for key, value in kept.items() if key not in extension.CORE_METADATA}
+    json.dumps(extras, allow_nan=False, ensure_ascii=False).encode()  # As a ring will demand.
+    extras["frequency"] = _number(first_capture, "core:frequency")
     return StreamInfo(SampleFormat.parse(header["core:datatype"]), channels, rate, extras)
+
+
+def _recorded_bytes(path: Path, nbytes: int, rows: int, info: StreamInfo) -> int:
+    expected = rows * info.row_bytes
+    if nbytes < expected:
+        raise Failure(
+            f"{path} is truncated: it has {nbytes:,} of the {expected:,} bytes that were "
+            f"recorded. Copy it again, or remove {extension.ROWS} to use it as it is."
+        )
+    if nbytes > expected:
+        log.warning(
+            "leaving out the last %d bytes of %s, which its recorder had not finished writing. "
+            "To send them, remove %s",
+            *(nbytes - expected, path, extension.ROWS),
+        )
+    return expected
 
 
 def _spans(
@@ -104,7 +137,8 @@ def _spans(
             f"{starts[-1]:,}. Copy it again."
         )
     spans, position = [], 0
-    next_index = _count(captures[0], "core:global_index")
+    first_drop = _count(captures[0], extension.DROPPED_ROWS)
+    next_index = _count(captures[0], "core:global_index", first_drop) - first_drop
     ends = [*starts[1:], total]
     for capture, start, end, header in zip(captures, starts, ends, headers, strict=True):
         index = _count(capture, "core:global_index", next_index)
@@ -120,7 +154,37 @@ def _spans(
         )
         position += header + (end - start) * info.row_bytes
         next_index = index + end - start
+    if sum(span.dropped_before + span.rows for span in spans) >= 2**63:
+        raise ValueError("core:global_index is too large")
     return spans
+
+
+def _warn_if_beyond(path: Path, annotations: list[dict[str, Any]], end: int) -> None:
+    """Only a warning, as in SigMF's own library: the annotation may be what is wrong."""
+    for annotation in annotations:
+        extent = [annotation.get(key) for key in ("core:sample_start", "core:sample_count")]
+        if sum(value for value in extent if isinstance(value, int)) > end:
+            log.warning("%s ends before an annotation does. If it was cut, copy it again", path)
+            return
+
+
+def _zero_fills(annotations: list[dict[str, Any]], first_index: int) -> list[ZeroFill]:
+    fills = []
+    for annotation in annotations:
+        label = annotation.get("core:label")
+        if label in (extension.ZERO_FILLED, extension.PARTLY_ZERO_FILLED):
+            start = _count(annotation, "core:sample_start") - first_index
+            rows = _count(annotation, "core:sample_count")
+            is_exact = label == extension.ZERO_FILLED
+            unplaced = None if is_exact else _count(annotation, extension.MISSING_ROWS)
+            if start < 0 or (unplaced or 0) > rows:
+                raise ValueError(f"its {label} annotation at row {start:,} is out of range")
+            if rows:
+                fills.append(ZeroFill(start, start + rows, unplaced))
+    fills.sort(key=lambda fill: fill.start)
+    if any(before.end > after.start for before, after in pairwise(fills)):
+        raise ValueError("its zero-filled annotations overlap")
+    return fills
 
 
 def _number(fields: dict[str, Any], key: str) -> float | None:

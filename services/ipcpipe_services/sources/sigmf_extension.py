@@ -1,0 +1,13 @@
+"""The names that `record` adds to SigMF. Stored recordings depend on them: never change one."""
+
+DECLARATION = {"name": "ipcpipe", "version": "1.0.0", "optional": True}
+
+ROWS = "ipcpipe:rows"  # Global: how many rows were completely written.
+METADATA = "ipcpipe:metadata"  # Global: the ring's metadata that SigMF has no key for.
+DROPPED_ROWS = "ipcpipe:dropped_rows"  # First capture: a drop before the first row.
+MISSING_ROWS = "ipcpipe:missing_rows"  # PARTLY_ZERO_FILLED annotation: how many.
+
+ZERO_FILLED = "zero-filled"
+PARTLY_ZERO_FILLED = "partly zero-filled"
+
+CORE_METADATA = ("datatype", "channels", "sample_rate", "frequency")
