@@ -75,3 +75,10 @@ class StreamInfo:
 def as_bytes(array: Any) -> Any:
     """A flat view of a NumPy or CuPy block's bytes."""
     return array.reshape(-1).view(np.uint8)
+
+
+def format_of(dtype: np.dtype[Any], *, paired: bool = False) -> SampleFormat:
+    """`paired` takes real numbers as I and Q. A ValueError if SigMF has no such datatype."""
+    bits = dtype.itemsize * (4 if dtype.kind == "c" else 8)
+    scalar = f"{dtype.kind.replace('c', 'f')}{bits}_{'be' if dtype.str[0] == '>' else 'le'}"
+    return SampleFormat.parse(("c" if paired or dtype.kind == "c" else "r") + scalar)

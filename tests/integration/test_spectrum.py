@@ -8,6 +8,7 @@ import pytest
 import scipy.signal
 
 from tests.support.commands import recording
+from tests.support.replay import replay
 from tests.support.rings import wait_until
 
 
@@ -59,6 +60,19 @@ def test_a_real_sigmf_recording(real_device, suffix, block_bytes, spectrum_of):
     samples = np.fromfile(path.with_suffix(".sigmf-data"), "<i2").reshape(-1, 2).astype(float)
     assert_same(found, welch(samples, 48000))
     assert found[2]["peak_hz"] == [46.875, 46.875]
+
+
+@pytest.mark.parametrize("block_bytes", [1000, "1MiB"])
+def test_a_real_dada_recording(name, real_device, block_bytes, spectrum_of):
+    path = recording("sample.dada")
+    found = spectrum_of(path, real_device, "--block-bytes", block_bytes)
+    samples = np.fromfile(path, np.int8, offset=4096).astype(float).view(complex).reshape(-1, 2)
+    assert_same(found, welch(samples, 16e6))
+    np.testing.assert_allclose(found[1].max(axis=1), [2.38307e-05, 2.40734e-05], rtol=1e-4)
+    assert (found[2]["rows"], found[2]["peak_hz"]) == (16_000, [0, 0])
+    sent = replay(name, path, slots=1)
+    assert sent.metadata["frequency"] == 320e6
+    assert sent.blocks[0].time_ns == np.datetime64("2013-07-02T01:39:20", "ns").astype(int)
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,15 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from ..outcome import BadUsage
+from ..outcome import BadUsage, Failure
 from ..samples import SampleFormat, StreamInfo
 from .base import Source, SourceOptions
+from .dada import open_dada
+from .npy import open_npy
 from .pipe import Pipe
 from .recording import Recording, Span, whole_rows
 from .sigmf import SigmfRecording
+from .wav import open_wav
 
 _RAW_FORMATS = {
     ".cu8": "cu8",
@@ -18,12 +21,26 @@ _RAW_FORMATS = {
     ".cfile": "cf32_le",
     ".cf32": "cf32_le",
 }
+_OPENERS = {
+    ".npy": open_npy,
+    ".wav": open_wav,
+    ".wave": open_wav,
+    ".rf64": open_wav,
+    ".dada": open_dada,
+}
 
 
 def open_file(path: Path, options: SourceOptions) -> Source:
     suffix = path.suffix.lower()
     if suffix in (".sigmf-meta", ".sigmf-data"):
         return _agreeing_with(options, SigmfRecording(path))
+    if suffix in _OPENERS:
+        if not path.is_file():
+            raise Failure(
+                f"{path} is not a regular file, which {suffix} needs. Save it first, or pipe raw "
+                "samples under another name."
+            )
+        return _agreeing_with(options, _OPENERS[suffix](path, options))
     info = raw_info(str(path), options, _RAW_FORMATS.get(suffix))
     if not path.is_file():
         return Pipe(os.open(path, os.O_RDONLY | os.O_NONBLOCK), info, options.flush_after)
