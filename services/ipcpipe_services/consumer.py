@@ -1,7 +1,7 @@
 """`ipcpipe consume`: a seat at a ring, and a stage that drains it."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ipcpipe
 
@@ -21,7 +21,7 @@ class ConsumerOptions:
 
 
 def consume(ring: str, stage: Stage, options: ConsumerOptions, stop: Stop) -> Outcome:
-    reader = _attach(ring, options, stop)
+    reader = _attach(ring, replace(options, device=stage.choose_device(options.device)), stop)
     if reader is None:
         return Outcome(_summary(None, ipcpipe.Totals(), 0.0) | stage.summary)
     stop.on_request(reader.stop)

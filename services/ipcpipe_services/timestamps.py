@@ -14,3 +14,8 @@ def parse_time(text: str) -> int:
     if abs(seconds) >= 2**63 // 10**9:
         raise ValueError(f"the time {text!r} is not between 1678 and 2262")
     return seconds * 10**9 + (int(fraction[1][:9].ljust(9, "0")) if fraction else 0)
+
+
+def format_time(time_ns: int) -> str:
+    seconds, fraction = divmod(time_ns, 10**9)
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{fraction:09d}Z"

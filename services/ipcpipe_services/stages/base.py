@@ -22,6 +22,10 @@ class Stage:
     def __init__(self) -> None:
         self.summary: Summary = {}
 
+    def choose_device(self, asked: str) -> str:
+        """Where to read, given --device."""
+        return asked
+
     def run(self, reader: ipcpipe.Reader) -> None:
         raise NotImplementedError
 

@@ -2,7 +2,6 @@
 
 import math
 import time
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ import ipcpipe
 from ..outcome import BadUsage, Failure
 from ..terminal import log
 from .base import Stage, StageOptions
+from .ring_samples import holds_pairs, sample_rate_of
 from .spectrum_output import SpectrumOutput
 from .welch import CpuEngine, Engine, Plan, Welch
 
@@ -54,7 +54,7 @@ class Spectrum(Stage):
             )
 
     def _prepare(self, reader: ipcpipe.Reader) -> tuple[Welch, Plan]:
-        meaning = (_plan_for(reader, self._nfft), _sample_rate(reader))
+        meaning = (_plan_for(reader, self._nfft), sample_rate_of(reader))
         if self._welch is None or meaning != self._meaning:
             if self._welch is not None:
                 log.warning("the new producer's samples differ, so the average starts again")
@@ -87,7 +87,7 @@ def _plan_for(reader: ipcpipe.Reader, nfft: int) -> Plan:
     if dtype.kind == "c":
         plan = Plan(nfft, values, True, np.dtype(f"f{dtype.itemsize // 2}"))
     else:
-        paired = _holds_pairs(reader)
+        paired = holds_pairs(reader)
         plan = Plan(nfft, values // (1 + paired), paired, dtype)
     if plan.channels * nfft > _MAX_BINS:
         raise Failure(
@@ -95,27 +95,3 @@ def _plan_for(reader: ipcpipe.Reader, nfft: int) -> Plan:
             f"{_MAX_BINS:,}. Use a smaller --nfft."
         )
     return plan
-
-
-def _holds_pairs(reader: ipcpipe.Reader) -> bool:
-    datatype = reader.metadata.get("datatype")
-    if isinstance(datatype, str):
-        return datatype.startswith("c") and math.prod(reader.shape[1:]) % 2 == 0
-    if len(reader.shape) > 1 and reader.shape[-1] == 2:
-        log.warning(
-            "taking the last axis of ring %r as I and Q. If it is two real channels, put a real "
-            "SigMF datatype in its metadata, such as {'datatype': 'ri16_le'}",
-            reader.name,
-        )
-        return True
-    return False
-
-
-def _sample_rate(reader: ipcpipe.Reader) -> float | None:
-    rate: Any = reader.metadata.get("sample_rate")
-    if rate is not None and (type(rate) not in (int, float) or rate <= 0):
-        raise Failure(
-            f"ring {reader.name!r} has sample_rate {rate!r}. Have its writer give a number "
-            "above 0, in hertz."
-        )
-    return None if rate is None else float(rate)
