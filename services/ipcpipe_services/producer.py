@@ -7,8 +7,9 @@ from functools import partial
 
 import ipcpipe
 
+from .intake import Intake
 from .outcome import BadUsage, Failure, Outcome, totals_summary
-from .sources.base import Intake, RaggedEnd, Source
+from .sources.base import RaggedEnd, Source
 from .stopping import Stop
 from .terminal import log, progress
 

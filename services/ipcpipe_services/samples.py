@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 MAX_CHANNELS = 1 << 16
+MAX_PAIRS = 150  # In a block's `missing`: as many as fit in its metadata.
 _DATATYPE = re.compile(r"([rc])(?:([iu])(8)(_le|_be)?|([iu](?=16|32)|f(?=32|64))(\d\d)(_le|_be))")
 
 

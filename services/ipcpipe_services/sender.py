@@ -9,13 +9,14 @@ import numpy as np
 
 import ipcpipe
 
+from .intake import Intake
 from .outcome import BadUsage, Failure, Outcome
 from .packets.address import Address
 from .packets.framing import MAX_DATAGRAM, Bytes, Framing
 from .packets.transmitter import Transmitter
 from .packets.vita49 import Vita49
 from .samples import StreamInfo, as_bytes
-from .sources.base import Intake, RaggedEnd, Source
+from .sources.base import RaggedEnd, Source
 from .stopping import Stop
 
 _BLOCK_BYTES = 1 << 20

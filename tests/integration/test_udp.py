@@ -1,5 +1,7 @@
 """Real sockets and real senders, on loopback or in a network namespace of the test's own."""
 
+import hashlib
+import json
 import os
 import shutil
 import signal
@@ -234,3 +236,21 @@ def test_bad_input_gets_one_line(name, command, options, status, words):
         taken.bind(("127.0.0.1", 0))
         options = options.replace("TAKEN", str(taken.getsockname()[1])).split()
         assert words in command("produce", name, *options).end().complaint(status)
+
+
+@pytest.mark.parametrize("block_bytes", ["1MiB", 20_000])
+def test_a_real_difi_capture_records_to_its_checksum(device, block_bytes, name, command, tmp_path):
+    output = tmp_path / "difi.sigmf-data"
+    source = ["--source", recording("difi_gap.pcap"), "--framing", "vita49", "--device", device]
+    producer = command("produce", name, *source, "--block-bytes", block_bytes)
+    command("consume", name, "record", "--output", output).end().succeeded()
+    summary = producer.end().succeeded()
+    counts = [summary[key] for key in ("packets", "missing_packets", "bad_packets", "rows")]
+    assert counts == [100, 6, 0, 474_032]
+    checksum = "ca9f86b3882ed889b2474dffd387914768b61a222137c714070a72602bfcfc83"
+    assert hashlib.sha256(output.read_bytes()).hexdigest() == checksum
+    meta = json.loads(output.with_suffix(".sigmf-meta").read_text())
+    assert meta["global"]["core:sample_rate"] == 5e8
+    assert meta["captures"][0]["core:datetime"].startswith("2025-02-11T15:37:38.361170")
+    assert meta["annotations"][0]["core:sample_start"] == 51 * 4472
+    assert sum(each["core:sample_count"] for each in meta["annotations"]) == 6 * 4472

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 
 import ipcpipe
+from ipcpipe_services.intake import Intake
 from ipcpipe_services.sources import open_source
-from ipcpipe_services.sources.base import Intake, SourceOptions
+from ipcpipe_services.sources.base import SourceOptions
 from ipcpipe_services.stopping import Stop
 
 

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import ipcpipe
+from ipcpipe_services.intake import Intake
 from ipcpipe_services.options import parse_framing
 from ipcpipe_services.packets.batch import Batch
 from ipcpipe_services.packets.ingest import FramedIngest, RawIngest
@@ -15,7 +16,6 @@ from ipcpipe_services.packets.open_block import OpenBlock
 from ipcpipe_services.packets.tally import Tally
 from ipcpipe_services.packets.vita49 import Context, unpack_12_bits
 from ipcpipe_services.samples import SampleFormat, StreamInfo
-from ipcpipe_services.sources.base import Intake
 from ipcpipe_services.stopping import Stop
 
 WINDOW = 8

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 import ipcpipe
 from ipcpipe_services import pattern
+from ipcpipe_services.intake import Intake
 from ipcpipe_services.outcome import Failure
 from ipcpipe_services.sources import open_source
-from ipcpipe_services.sources.base import Intake, SourceOptions
+from ipcpipe_services.sources.base import SourceOptions
 from ipcpipe_services.stopping import Stop
 
 SAMPLES = np.arange(10, dtype="<i2").tobytes()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..samples import MAX_PAIRS
 from .framing import Bytes, Mask
 from .open_block import OpenBlock
 from .tally import Tally
@@ -13,7 +14,6 @@ from .tally import Tally
 Numbers = NDArray[np.int64]
 
 HISTORY = 1 << 14  # How far back a packet is still known to be a duplicate.
-_MOST_HOLES = 150  # As many as fit in a block's metadata.
 
 
 class Assembler:
@@ -118,8 +118,8 @@ class Assembler:
         metadata, self.notes, missing = self.notes, {}, 0
         if absent.any():
             edges = np.flatnonzero(np.diff(absent, prepend=False, append=False)).reshape(-1, 2)
-            if len(edges) > _MOST_HOLES:
-                count, edges = int(edges[_MOST_HOLES, 0]), edges[:_MOST_HOLES]
+            if len(edges) > MAX_PAIRS:
+                count, edges = int(edges[MAX_PAIRS, 0]), edges[:MAX_PAIRS]
             places[:count][absent[:count]] = 0
             missing = int(absent[:count].sum())
             edges[:, 1] -= edges[:, 0]

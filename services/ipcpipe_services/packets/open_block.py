@@ -6,8 +6,8 @@ import numpy as np
 
 import ipcpipe
 
+from ..intake import Intake
 from ..samples import StreamInfo, as_bytes
-from ..sources.base import Intake
 from .framing import Bytes
 from .tally import Tally
 

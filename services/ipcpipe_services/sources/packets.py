@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
+from ..intake import Intake
 from ..outcome import BadUsage, Failure, Summary
 from ..packets.address import Address
 from ..packets.batch import Batch
@@ -21,7 +22,7 @@ from ..packets.vita49 import Context, Vita49
 from ..samples import SampleFormat, StreamInfo
 from ..stopping import POLL_SECONDS, Stop
 from ..terminal import log
-from .base import PACKED_CI12, Intake, RaggedEnd, Source, SourceOptions
+from .base import PACKED_CI12, RaggedEnd, Source, SourceOptions
 
 _WAITING_ROOM_BYTES = 64 << 20  # For data that comes before the context that explains it.
 _LAST_DRAIN_SECONDS = 0.5

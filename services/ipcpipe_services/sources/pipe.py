@@ -7,9 +7,10 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from ..intake import Intake
 from ..samples import StreamInfo, as_bytes
 from ..stopping import POLL_SECONDS, Stop
-from .base import Intake, RaggedEnd, Source
+from .base import RaggedEnd, Source
 
 _PIPE_BYTES = 1 << 20
 

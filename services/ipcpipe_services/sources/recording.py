@@ -7,9 +7,10 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
+from ..intake import Intake
 from ..outcome import Failure
 from ..samples import StreamInfo, as_bytes
-from .base import Intake, Source, SourceOptions
+from .base import Source, SourceOptions
 from .zero_fills import ZeroFill, ZeroFills
 
 

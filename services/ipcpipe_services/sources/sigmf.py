@@ -8,13 +8,13 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from ..intake import Intake
 from ..outcome import Failure
 from ..samples import MAX_CHANNELS, SampleFormat, StreamInfo
 from ..stopping import POLL_SECONDS
 from ..terminal import log
 from ..timestamps import parse_time
 from . import sigmf_extension as extension
-from .base import Intake
 from .recording import Recording, Span, whole_rows
 from .zero_fills import ZeroFill
 

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import pattern
+from ..intake import Intake
 from ..samples import SampleFormat, StreamInfo, as_bytes
-from .base import Intake, Source, SourceOptions
+from .base import Source, SourceOptions
 
 _DEFAULT_FORMAT = SampleFormat.parse("ci8")
 _DEFAULT_TONE_RATE = 1e6

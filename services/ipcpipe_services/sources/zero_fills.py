@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import ipcpipe
 
-MAX_PAIRS = 150  # So that they fit in a block's metadata.
+from ..samples import MAX_PAIRS
 
 
 class ZeroFill(NamedTuple):
