@@ -1,6 +1,7 @@
 """Named pipes for the GPU: one writer, any number of readers, in any processes."""
 
 from ._blocks import ReadBlock, WriteBlock
+from ._clean import clean
 from ._create import create
 from ._endpoint import Totals
 from ._protocol.errors import (
@@ -34,6 +35,7 @@ __all__ = [
     "Writer",
     "WriterLost",
     "attach",
+    "clean",
     "create",
     "rings",
     "status",

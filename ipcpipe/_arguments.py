@@ -11,6 +11,7 @@ import numpy as np
 
 MAX_AXES = 16
 MAX_LABEL_CHARACTERS = 100
+_COUNTER_NAME = re.compile(r"[a-z0-9_]{1,32}")
 _DEVICE = re.compile(r"auto|cpu|cuda(:[0-9]{1,4})?")
 
 
@@ -81,6 +82,20 @@ def check_label(label: Any) -> str:
             f"label must be 1 to {MAX_LABEL_CHARACTERS} printable characters, not {label[:120]!r}"
         )
     return label
+
+
+def check_counters(counters: Any, known: dict[str, int], limit: int) -> dict[str, int]:
+    """Returns `known`, updated."""
+    if not isinstance(counters, Mapping):
+        raise TypeError(f"counters must be a dict, not {type(counters).__name__}")
+    merged = dict(known)
+    for name, value in counters.items():
+        if not isinstance(name, str) or not _COUNTER_NAME.fullmatch(name):
+            raise ValueError(f"{name!r} cannot name a counter. Use up to 32 of a-z, 0-9 and '_'.")
+        merged[name] = check_count(name, value)
+    if len(merged) > limit:
+        raise ValueError(f"a ring has room for {limit} counters, not {len(merged)}")
+    return merged
 
 
 def encode_metadata(metadata: Any, limit: int) -> bytes:

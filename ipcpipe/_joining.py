@@ -128,8 +128,25 @@ def _import(segment: Segment, device: Device, wishes: Wishes) -> Importer | None
     while _is_live(segment):
         if time.monotonic() > give_up:
             raise RingError(
-                f"ring {wishes.name!r}: {problem}. Run as the writer's user, with its /dev/shm "
-                "and its PID namespace, or read with device 'cpu'."
+                f"ring {wishes.name!r}: {problem}. {_likely_cause(segment, problem)}, or read "
+                "with device 'cpu'."
             )
         time.sleep(TICK)
     return None
+
+
+def _likely_cause(segment: Segment, problem: str) -> str:
+    owner = os.fstat(segment.file.fd).st_uid
+    if segment.words[layout.PID] == os.getpid():
+        return (
+            f"The writer has the same PID number as this process, {os.getpid()}, and CUDA takes "
+            "them for one. Put both in one PID namespace (in Docker, `pid: service:anchor`)"
+        )
+    if owner != os.geteuid():
+        return f"The writer runs as another user, uid {owner}. Run as that user"
+    if "MapBufferObjectFailed" in problem:
+        return (
+            "The writer seems to have a separate /dev/shm, where the driver keeps its events. "
+            "Share the whole of it (in Docker, `ipc: service:anchor`)"
+        )
+    return "Check that the GPU has free memory and supports IPC (Jetson, MIG and WSL2 may not)"

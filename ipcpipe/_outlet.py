@@ -6,7 +6,8 @@ from contextlib import ExitStack
 from ._backends.interface import Device, Exporter
 from ._protocol import layout
 from ._protocol.bells import Listener
-from ._protocol.layout import CLAIMED, DROPPED_ROWS, HEAD, MISSING_ROWS, ROWS, Descriptor
+from ._protocol.counters import store_counters
+from ._protocol.layout import CLAIMED, DROPPED_ROWS, HEAD, HELD_BY, MISSING_ROWS, ROWS, Descriptor
 from ._protocol.locks import LockFile
 from ._protocol.ordering import fence, keep_order
 from ._protocol.ownership import remove_ring
@@ -50,10 +51,13 @@ class Outlet:
         if overwritten >= 0:
             for reader in self.roster.lossless:
                 if words[reader.cursor_word] <= overwritten:
+                    words[HELD_BY] = reader.cursor_word
                     return reader, False
                 keep_order()
                 if reader.releases is not None and not reader.releases.is_done(slot):
+                    words[HELD_BY] = reader.cursor_word
                     return reader, True
+            words[HELD_BY] = 0
         if not self.exporter.is_idle(slot):
             return _OWN_WORK
         if self.roster.has_lossy:
@@ -91,6 +95,9 @@ class Outlet:
 
     def count_drop(self, rows: int) -> None:
         self._words[DROPPED_ROWS] += rows
+
+    def show_counters(self, counters: dict[str, int]) -> None:
+        store_counters(self._segment, counters)
 
     def end(self, state: int) -> None:
         """Tell the readers how the stream ended, and free the name for a successor."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ._protocol import layout
+from ._protocol.counters import read_counters
 from ._protocol.layout import seat_word
 from ._protocol.names import check_name, ring_names
 from ._protocol.seats import read_seat
@@ -18,6 +19,8 @@ class ReaderStatus:
     lossy: bool
     lag: int  # Blocks published and not yet released.
     skipped_blocks: int
+    seat: int
+    holds_writer: bool  # The next block's slot waits for this reader, or for its kernels.
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class RingStatus:
     missing_rows: int = 0
     dropped_rows: int = 0
     readers: tuple[ReaderStatus, ...] = ()
+    counters: dict[str, int] = field(default_factory=dict)
 
 
 def rings() -> list[str]:
@@ -79,6 +83,7 @@ def _snapshot(segment: Segment) -> RingStatus:
         missing_rows=words[layout.MISSING_ROWS],
         dropped_rows=words[layout.DROPPED_ROWS],
         readers=readers,
+        counters=read_counters(segment),
     )
 
 
@@ -88,6 +93,10 @@ def _reader_at(segment: Segment, seat: int) -> ReaderStatus | None:
     if found is None:
         return None
     info = found[0]
-    lag = max(0, words[layout.HEAD] - words[seat_word(seat, layout.CURSOR)])
+    cursor_word = seat_word(seat, layout.CURSOR)
+    lag = max(0, words[layout.HEAD] - words[cursor_word])
+    holds = not info.lossy and (
+        lag >= segment.description.slots or words[layout.HELD_BY] == cursor_word
+    )
     skipped = words[seat_word(seat, layout.SKIPPED_BLOCKS)]
-    return ReaderStatus(info.label, info.pid, info.device, info.lossy, lag, skipped)
+    return ReaderStatus(info.label, info.pid, info.device, info.lossy, lag, skipped, seat, holds)

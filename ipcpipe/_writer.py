@@ -3,12 +3,12 @@
 import atexit
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from time import monotonic, monotonic_ns, time_ns
 from typing import Any, Self
 
-from ._arguments import check_count, check_timeout, encode_metadata
+from ._arguments import check_count, check_counters, check_timeout, encode_metadata
 from ._backends import as_array
 from ._backends.interface import Array, DeviceError
 from ._blocks import WriteBlock, check_time
@@ -35,6 +35,7 @@ class Writer(Endpoint):
         self._block_rows = outlet.description.shape[0]
         self._row_bytes = outlet.description.row_bytes
         self._rows = self._missing_rows = self._dropped_rows = self._gap = 0
+        self._counters: dict[str, int] = {}
         self._ending = layout.ABORTED  # Until `close` says otherwise.
         self._close_deadline = math.inf
         self._stall = (-1, 0.0, 0.0)  # The block waited for, since when, and when to say so.
@@ -65,6 +66,10 @@ class Writer(Endpoint):
     def skip(self, rows: int) -> None:
         """Count `rows` as dropped before the next block that is published. Never waits."""
         self._call(self._skip, rows)
+
+    def set_counters(self, counters: Mapping[str, int]) -> None:
+        """Show running totals of your own, such as packets, in `status`. Never waits."""
+        self._call(self._set_counters, counters)
 
     def wait_for_readers(self, n: int, timeout: float | None = None) -> None:
         """Wait until `n` lossless readers are seated."""
@@ -191,6 +196,10 @@ class Writer(Endpoint):
         self._gap += rows
         self._dropped_rows += rows
         self._outlet.count_drop(rows)
+
+    def _set_counters(self, counters: Mapping[str, int]) -> None:
+        self._counters = check_counters(counters, self._counters, layout.MAX_COUNTERS)
+        self._outlet.show_counters(self._counters)
 
     def _wait_for_readers(self, request: tuple[int, float | None]) -> None:
         wanted = check_count("the number of readers", request[0], 0, layout.SEATS)

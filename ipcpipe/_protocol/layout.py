@@ -20,6 +20,11 @@ BLOCK_METADATA_BYTES = 4096
 VERSION_WORD, STATE, SLOTS, BLOCK_BYTES, DESCRIPTION_BYTES, PID = range(1, 7)
 HEAD, ROWS, MISSING_ROWS, DROPPED_ROWS = range(16, 20)
 CLAIMED = 32
+HELD_BY = 40  # For watchers: the cursor word of the reader that the next claim waits for, or 0.
+
+# Counters: how many there are, then the word of the first value and the byte of the first name.
+MAX_COUNTERS = COUNTER_NAME_BYTES = 32
+COUNTER_COUNT, COUNTER_VALUES, COUNTER_NAMES = 48, 64, 1024
 
 # Values of STATE.
 STARTING, READY, CLOSED, ABORTED = range(4)

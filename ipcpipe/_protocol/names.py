@@ -6,6 +6,7 @@ import re
 SHM = "/dev/shm"
 _PREFIX = "ipcpipe."
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
+_SEMAPHORE_FILE = re.compile(rf"sem\.{re.escape(_PREFIX)}({_NAME.pattern})@.+")
 
 
 def check_name(name: str) -> str:
@@ -40,6 +41,11 @@ def semaphores_of(ring: str) -> list[str]:
     """The names of the ring's semaphores, of every generation."""
     start = f"sem.{_PREFIX}{ring}@"
     return ["/" + file.removeprefix("sem.") for file in os.listdir(SHM) if file.startswith(start)]
+
+
+def rings_with_semaphores() -> set[str]:
+    found = (_SEMAPHORE_FILE.fullmatch(file) for file in os.listdir(SHM))
+    return {match[1] for match in found if match}
 
 
 def ring_names() -> list[str]:

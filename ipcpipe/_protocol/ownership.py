@@ -47,6 +47,22 @@ def take_name(ring: str) -> LockFile:
         file.close()
 
 
+def remove_if_dead(ring: str) -> bool:
+    # Created if need be: even semaphores with no segment are removed only under the owner lock.
+    file = open_file(ring, create=True)
+    if file is None:
+        return False
+    try:
+        is_ours = os.geteuid() == os.fstat(file.fd).st_uid or not os.geteuid()
+        if not (is_ours and file.try_lock(layout.OWNER_LOCK) and _still_named(ring, file)):
+            return False
+        read_first_page(ring, file)
+        remove_ring(ring, file)
+        return True
+    finally:
+        file.close()
+
+
 def remove_ring(ring: str, file: LockFile) -> None:
     """Unlink the ring, if the name is still this file's. The caller holds the owner lock."""
     if not _still_named(ring, file):

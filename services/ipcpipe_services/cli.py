@@ -1,8 +1,7 @@
 """The `ipcpipe` command. Each command turns its options into one call."""
 
 import sys
-from collections.abc import Callable
-from contextlib import closing, redirect_stdout
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -11,19 +10,20 @@ import typer
 import ipcpipe
 
 from . import bench as benchmark
-from . import consumer, options, producer, sender
+from . import consumer, operator_cli, options, producer, sender
 from . import demo as demonstration
 from .options import Channels, Device, Format, FramingOption, Json, Ring, SampleRate, Slots
-from .outcome import BadUsage, Outcome, describe, totals_summary
+from .outcome import BadUsage, Outcome, totals_summary
 from .packets.address import Address
 from .packets.framing import Framing
+from .running import run_command
 from .sources import open_source
 from .sources.base import SourceOptions
 from .stages import make_stage
 from .stages.base import StageOptions
 from .stages.spectrum import DEFAULT_NFFT, MAX_NFFT
-from .stopping import Stop, stop_on_signals
-from .terminal import log_to_terminal, print_json, print_summary, say
+from .stopping import Stop
+from .terminal import say
 
 _SEATS = 64
 
@@ -60,7 +60,7 @@ def demo(
     json: Json = False,
 ) -> None:
     """Run a producer and a consumer as two processes, and check every byte."""
-    _run(json, lambda stop: demonstration.demo(device, blocks, stop))
+    run_command(json, lambda stop: demonstration.demo(device, blocks, stop))
 
 
 @app.command()
@@ -118,7 +118,7 @@ def produce(
         with closing(opened):
             return producer.produce(ring, opened, ring_options, stop)
 
-    _run(json, run)
+    run_command(json, run)
 
 
 @app.command()
@@ -145,7 +145,7 @@ def send(
                 target, opened, wrapping, payload_bytes, packets, bytes_per_second, stop
             )
 
-    _run(json, run)
+    run_command(json, run)
 
 
 @app.command()
@@ -182,7 +182,7 @@ def consume(
             ring, made, consumer.ConsumerOptions(device, timeout, name, lossy, reconnect), stop
         )
 
-    _run(json, run)
+    run_command(json, run)
 
 
 @app.command()
@@ -200,25 +200,11 @@ def bench(
 ) -> None:
     """Measure throughput to other processes' kernels, beside a bare copy."""
     sizes, counts = block_bytes or [1 << 20, 16 << 20], readers or [1, 4]
-    _run(json, lambda stop: benchmark.bench(device, sizes, counts, slots, seconds, stop))
+    run_command(json, lambda stop: benchmark.bench(device, sizes, counts, slots, seconds, stop))
 
 
-def _run(as_json: bool, command: Callable[[Stop], Outcome]) -> None:
-    stop = stop_on_signals()
-    log_to_terminal()
-    try:
-        with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            outcome = command(stop)
-    except Exception as error:
-        outcome = Outcome(failure=error)
-    failure = outcome.failure
-    if as_json:
-        print_json(outcome.summary | ({} if failure is None else {"error": describe(failure)}))
-    elif outcome.summary:
-        print_summary(outcome.summary)
-    if failure is not None:
-        say(describe(failure))
-        raise typer.Exit(getattr(failure, "exit_status", 1))
+for _command in operator_cli.COMMANDS:
+    app.command()(_command)
 
 
 def run_command_line() -> None:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from rich.console import RenderableType
+
 import ipcpipe
 
 Summary = dict[str, Any]
@@ -33,6 +35,7 @@ class Outcome:
 
     summary: Summary = field(default_factory=dict)
     failure: Exception | None = None
+    view: RenderableType | None = None  # For a person, in place of the summary's plain table.
 
 
 def totals_summary(device: str | None, totals: ipcpipe.Totals, seconds: float) -> Summary:

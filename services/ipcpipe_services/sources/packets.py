@@ -26,7 +26,8 @@ from .base import PACKED_CI12, RaggedEnd, Source, SourceOptions
 
 _WAITING_ROOM_BYTES = 64 << 20  # For data that comes before the context that explains it.
 _LAST_DRAIN_SECONDS = 0.5
-_LOSS_CHECK_SECONDS = 1.0
+_SHOW_SECONDS = 0.1
+_LOSS_REPORT_SECONDS = 10.0
 
 
 class PacketSource(Source):
@@ -116,6 +117,7 @@ class Capture(PacketSource):
         packets = (packet for _, packet in datagrams(self._path, self._options.port))
         while not intake.is_finished and (some := list(itertools.islice(packets, BATCH))):
             ingest.take(Batch.of(some))
+            intake.writer.set_counters(vars(self._tally))
         self._finish(ingest, intake)
 
 
@@ -159,7 +161,7 @@ class Udp(PacketSource):
         early, self._early = self._early, []
         for start in range(0, len(early), BATCH):
             ingest.take(Batch.of(early[start : start + BATCH]))
-        flush_at, sent = None, 0
+        flush_at, sent, show_at = None, 0, 0.0
         for now in self._receive(ingest, intake, heard=time.monotonic() if early else None):
             if not ingest.is_holding_rows:
                 flush_at = None
@@ -168,8 +170,11 @@ class Udp(PacketSource):
             elif now >= flush_at:
                 ingest.flush()
                 flush_at = None
-            if now >= self._next_report:
+            if now >= show_at:
+                self._tally.kernel_drops = self._receiver.kernel_drops()
+                intake.writer.set_counters(vars(self._tally))
                 self._report_loss(now)
+                show_at = now + _SHOW_SECONDS
         self._tally.kernel_drops = self._receiver.kernel_drops()
         self._finish(ingest, intake)
 
@@ -197,12 +202,10 @@ class Udp(PacketSource):
 
     def _report_loss(self, now: float) -> None:
         tally = self._tally
-        tally.kernel_drops = self._receiver.kernel_drops()
         loss = (tally.missing_packets, tally.kernel_drops, tally.overrun_packets)
-        self._next_report = now + _LOSS_CHECK_SECONDS
-        if loss != self._reported_loss:
+        if loss != self._reported_loss and now >= self._next_report:
             log.warning(
                 "packets lost so far: %d missing, %d dropped by the kernel, %d to a full ring",
                 *loss,
             )
-            self._reported_loss, self._next_report = loss, now + 10 * _LOSS_CHECK_SECONDS
+            self._reported_loss, self._next_report = loss, now + _LOSS_REPORT_SECONDS
