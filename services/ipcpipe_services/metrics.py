@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from .outcome import Failure, Outcome
+from .outcome import Failure, Outcome, Summary
 from .stopping import Stop
 from .terminal import log
 from .watch import look_at
@@ -37,7 +37,7 @@ class RingCollector(Collector):
         self._name = name
 
     def collect(self) -> Iterator[Metric]:
-        rings = [
+        rings: list[Summary] = [
             ring | {"up": ring["state"] == "live", "seated": len(ring["readers"])}
             for ring in look_at(self._name)
         ]

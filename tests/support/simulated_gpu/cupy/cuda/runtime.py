@@ -9,6 +9,7 @@ import os
 import threading
 import time
 from collections import deque
+from queue import SimpleQueue
 
 memcpyHostToDevice, memcpyDeviceToHost, memcpyDeviceToDevice = 1, 2, 3
 eventDisableTiming, eventInterprocess, streamNonBlocking = 2, 4, 1
@@ -152,30 +153,29 @@ def memsetAsync(target, value, size, stream):
 
 
 class _Stream:
+    """Takes no lock: a finalizer may wait for the device in the middle of any of this."""
+
     def __init__(self):
         self.queue = deque()
-        self._running = False
-        self._lock = threading.Lock()
+        self.orders = SimpleQueue()
+        threading.Thread(target=self._run, name=_STREAM_THREAD, daemon=True).start()
 
     def enqueue(self, work):
-        with self._lock:
-            self.queue.append(work)
-            start, self._running = not self._running, True
-        if start:
-            threading.Thread(target=self._run, name=_STREAM_THREAD, daemon=True).start()
+        self.queue.append(work)
+        self.orders.put(True)
 
     def _run(self):
-        time.sleep(_DELAY)
-        while not _sticky_error:
-            with self._lock:
-                self._running = bool(self.queue)
-                if not self._running:
-                    return
+        while self.orders.get() and not _sticky_error:
+            if self.orders.empty():
+                time.sleep(_DELAY)
             self.queue[0]()
             self.queue.popleft()
 
 
-_streams[0] = _Stream()
+def _stream(handle):
+    if not handle and 0 not in _streams:  # Not at import, so that a process can still fork.
+        _streams.setdefault(0, _Stream())
+    return _streams[handle]
 
 
 def _wait_until(condition):
@@ -185,7 +185,7 @@ def _wait_until(condition):
 
 def enqueue(stream, work):
     _check()
-    _streams[stream].enqueue(work)
+    _stream(stream).enqueue(work)
 
 
 def streamCreateWithFlags(flags):
@@ -195,15 +195,15 @@ def streamCreateWithFlags(flags):
 
 
 def streamDestroy(stream):
-    del _streams[stream]
+    _streams.pop(stream).orders.put(False)
 
 
 def streamQuery(stream):
-    return _sticky_error or (_NOT_READY if _streams[stream].queue else 0)
+    return _sticky_error or (_NOT_READY if _stream(stream).queue else 0)
 
 
 def streamSynchronize(stream):
-    _wait_until(lambda: not _streams[stream].queue)
+    _wait_until(lambda: not _stream(stream).queue)
     _check()
 
 
