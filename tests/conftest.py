@@ -25,8 +25,6 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     paths = [str(ROOT), str(ROOT / "services")]
     if config.option.gpu:
-        # Streams that share a hardware queue would wait behind each other's gates.
-        os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"
         try:
             gpu.cupy().cuda.runtime.getDeviceCount()
         except (ImportError, RuntimeError) as error:

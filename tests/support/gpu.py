@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-GATE_SECONDS = 20
+GATE_SECONDS = 10
 
 _KERNELS = r"""
 __device__ long long now() {
@@ -47,7 +47,7 @@ def warm_up():
     if not is_simulated():
         _kernel("spin")
     array = cupy().empty(4, "int32")
-    array.fill(0)
+    array.fill(1)  # Zero would be a memset, and load no kernel.
     snapshot(array).get()
 
 

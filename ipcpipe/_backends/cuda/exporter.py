@@ -14,11 +14,16 @@ from .memory import Slab
 from .streams import CudaStreams, failed
 
 _copy = runtime.memcpyAsync
+_copy_2d = runtime.memcpy2DAsync
 _record = runtime.eventRecord
 _query = runtime.eventQuery
 _UPLOAD, _DOWNLOAD = runtime.memcpyHostToDevice, runtime.memcpyDeviceToHost
 _PORTABLE = 1
 _FLAG_BYTES = 8
+
+# A plain copy below this size takes the GPU from the readers for a turn of the writer's. The
+# same bytes as two rows go to a copy engine, which runs beside them.
+_SMALL_BYTES = 32 << 10
 
 
 class CudaExporter:
@@ -72,7 +77,11 @@ class CudaExporter:
     def _upload(self, slot: int, nbytes: int) -> None:
         offset, stream = slot * self._block_bytes, self._upload_stream
         try:
-            _copy(self._device + offset, self._host + offset, nbytes, _UPLOAD, stream)
+            target, source, half = self._device + offset, self._host + offset, nbytes >> 1
+            if 0 < nbytes < _SMALL_BYTES and not nbytes & 1:
+                _copy_2d(target, half, source, half, half, 2, _UPLOAD, stream)
+            else:
+                _copy(target, source, nbytes, _UPLOAD, stream)
             _record(self._ready[slot], stream)
         except CudaError as error:
             raise failed(error) from error

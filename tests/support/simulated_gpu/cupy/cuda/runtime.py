@@ -148,6 +148,11 @@ def memcpyAsync(target, source, size, kind, stream):
     enqueue(stream, lambda: ctypes.memmove(target, source, size))
 
 
+def memcpy2DAsync(target, target_pitch, source, source_pitch, width, height, kind, stream):
+    assert target_pitch == source_pitch == width > 0
+    memcpyAsync(target, source, width * height, kind, stream)
+
+
 def memsetAsync(target, value, size, stream):
     enqueue(stream, lambda: ctypes.memset(target, value, size))
 
