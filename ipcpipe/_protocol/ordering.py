@@ -4,18 +4,24 @@ import platform
 from _thread import allocate_lock
 
 
-def fence() -> None:
-    """Keep every earlier load and store ahead of every later one."""
-    # An atomic release followed by an atomic acquire is a full barrier on x86-64 and aarch64.
+def _release_then_acquire() -> None:
     lock = allocate_lock()
     lock.acquire()
     lock.release()
     lock.acquire()
 
 
+def _one_atomic_step() -> None:
+    allocate_lock().acquire()
+
+
 def _already_ordered() -> None:
     pass
 
 
+_IS_X86 = platform.machine() == "x86_64"
+
+# Keeps every earlier load and store ahead of every later one.
+fence = _one_atomic_step if _IS_X86 else _release_then_acquire
 # As `fence`, except that a later load may pass an earlier store. x86-64 does that unasked.
-keep_order = _already_ordered if platform.machine() == "x86_64" else fence
+keep_order = _already_ordered if _IS_X86 else fence

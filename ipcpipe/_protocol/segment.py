@@ -16,6 +16,9 @@ from .layout import BLOCK_METADATA_BYTES, DESCRIPTOR, HANDLE_BYTES, PAGE, Descri
 from .locks import LockFile
 from .names import segment_name, segment_path, semaphore_name
 
+_pack_descriptor, _unpack_descriptor = DESCRIPTOR.pack, DESCRIPTOR.unpack_from
+_DESCRIPTOR_BYTES = DESCRIPTOR.size
+
 
 class Segment:
     """A mapped ring. `file` holds this endpoint's locks, and is closed by whoever opened it."""
@@ -29,6 +32,7 @@ class Segment:
         self.bytes = mapping
         # Aligned stores through a cast view are whole; `struct.pack_into` would zero first.
         self.words = memoryview(mapping).cast("Q")
+        self._descriptors = list(range(regions.descriptors, regions.downloaded, DESCRIPTOR.size))
 
     def writer_lives(self) -> bool:
         return self.file.held_by_another(layout.LIVE_LOCK)
@@ -44,15 +48,15 @@ class Segment:
         return np.frombuffer(self.bytes, np.uint64, self.description.slots, self.layout.downloaded)
 
     def descriptor(self, slot: int) -> Descriptor:
-        return DESCRIPTOR.unpack_from(self.bytes, self.layout.descriptors + slot * DESCRIPTOR.size)
+        return _unpack_descriptor(self.bytes, self._descriptors[slot])
 
     def block_metadata(self, slot: int, nbytes: int) -> bytes:
         start = self.layout.block_metadata + slot * BLOCK_METADATA_BYTES
         return self.bytes[start : start + nbytes]
 
     def describe_block(self, slot: int, descriptor: Descriptor, metadata: bytes) -> None:
-        start = self.layout.descriptors + slot * DESCRIPTOR.size
-        DESCRIPTOR.pack_into(self.bytes, start, *descriptor)
+        start = self._descriptors[slot]
+        self.bytes[start : start + _DESCRIPTOR_BYTES] = _pack_descriptor(*descriptor)
         if metadata:
             self.store(self.layout.block_metadata + slot * BLOCK_METADATA_BYTES, metadata)
 
