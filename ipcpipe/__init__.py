@@ -14,6 +14,7 @@ from ._protocol.errors import (
     WriterLost,
 )
 from ._reader import Reader, attach
+from ._resident import Resident, resident, resident_header
 from ._status import ReaderStatus, RingStatus, rings, status
 from ._writer import Writer
 
@@ -25,6 +26,7 @@ __all__ = [
     "ReadBlock",
     "Reader",
     "ReaderStatus",
+    "Resident",
     "RingChanged",
     "RingError",
     "RingExists",
@@ -37,6 +39,8 @@ __all__ = [
     "attach",
     "clean",
     "create",
+    "resident",
+    "resident_header",
     "rings",
     "status",
 ]

@@ -3,7 +3,9 @@
 import json
 import numbers
 import operator
+import os
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -75,6 +77,10 @@ def check_device(device: Any) -> str:
 
 
 def check_label(label: Any) -> str:
+    """None stands for the program's name."""
+    if label is None:
+        name = os.path.basename(sys.argv[0])[:MAX_LABEL_CHARACTERS] if sys.argv else ""
+        return name if name.isprintable() and name not in ("", "-", "-c") else "python"
     if not isinstance(label, str):
         raise TypeError(f"label must be a string, not {type(label).__name__}")
     if not 1 <= len(label) <= MAX_LABEL_CHARACTERS or not label.isprintable():

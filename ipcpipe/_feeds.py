@@ -73,6 +73,20 @@ class Feed:
             elif not alive:
                 self.ending = layout.ABORTED
 
+    def writer(self) -> str:
+        name = self.segment.description.name
+        return f"the writer of ring {name!r} (pid {self.words[layout.PID]})"
+
+    def describe_loss(self, seq: int) -> str:
+        fate = "aborted" if self.words[layout.STATE] == layout.ABORTED else "died"
+        return f"{self.writer()} {fate} before block {seq}"
+
+    def rows_dropped_at_the_end(self) -> int:
+        """Those that no block tells of, once the ring is closed."""
+        head = self.words[HEAD]
+        told = self.segment.descriptor((head - 1) % self._slots)[-1] if head else 0
+        return self.words[layout.DROPPED_ROWS] - told
+
     def poll(self) -> ReadBlock | Pending:
         """The next block, if it is complete. Changes nothing until `take`."""
         seq = self.wanted

@@ -14,25 +14,40 @@ from ._feeds import Feed, Link, LookaheadFeed, LossyFeed
 from ._protocol import layout
 from ._protocol.bells import Bell, Listener
 from ._protocol.description import Description
-from ._protocol.errors import RingChanged, RingError
+from ._protocol.errors import RingChanged, RingError, RingTimeout
 from ._protocol.ordering import fence
 from ._protocol.seats import Seat, SeatInfo, process_token
 from ._protocol.segment import Segment, open_file, open_segment
-from ._protocol.waiting import TICK
+from ._protocol.waiting import TICK, deadline_after
 
+_POLL_SECONDS = 0.02
 _DYING_SECONDS = 2.0  # How long a killed writer may keep its lock after losing its GPU memory.
 
 
 @dataclass(frozen=True)
 class Wishes:
-    """The arguments of `attach`, checked."""
+    """The arguments of `attach` or `resident`, checked."""
 
     name: str
     label: str
     device: str
-    lossy: bool
-    lookahead: int
-    stream: object
+    lossy: bool = False
+    lookahead: int = 0
+    stream: object = None
+    resident_on: str | None = None  # The GPU of a kernel that will read the host's slots itself.
+
+
+def join(wishes: Wishes, timeout: float | None) -> tuple[Feed, Device]:
+    deadline = deadline_after(timeout)
+    while (joined := try_to_join(wishes, None)) is None:
+        left = deadline - time.monotonic()
+        if left <= 0:
+            raise RingTimeout(
+                f"no live ring named {wishes.name!r} appeared in {timeout:g} s. Start its writer, "
+                "and check that it shares this /dev/shm."
+            )
+        time.sleep(min(left, _POLL_SECONDS))
+    return joined
 
 
 def try_to_join(wishes: Wishes, previous: Description | None) -> tuple[Feed, Device] | None:
@@ -47,7 +62,7 @@ def try_to_join(wishes: Wishes, previous: Description | None) -> tuple[Feed, Dev
             return None
         _check_suits(wishes, segment.description, previous)
         device = _find_device(wishes, segment.description)
-        seat = Seat(segment)
+        seat = Seat(segment, resident=wishes.resident_on is not None)
         try:
             writer_bell = Bell(segment.semaphore_name(None))
             undo.callback(writer_bell.close)
@@ -60,7 +75,10 @@ def try_to_join(wishes: Wishes, previous: Description | None) -> tuple[Feed, Dev
             return None
         undo.callback(importer.close)
         undo.callback(_leave, seat, writer_bell)
-        info = SeatInfo(wishes.label, os.getpid(), process_token(), wishes.lossy, device.name)
+        where = wishes.resident_on or device.name
+        info = SeatInfo(
+            wishes.label, os.getpid(), process_token(), wishes.lossy, where, seat.cursor
+        )
         start = seat.join(info, importer.handles)
         writer_bell.ring()
         link = Link(segment, seat, importer, listener, writer_bell, start, undo.pop_all())
@@ -88,6 +106,11 @@ def _check_suits(wishes: Wishes, ring: Description, previous: Description | None
     if ring.slots < 2 and (wishes.lossy or wishes.lookahead):
         option = "lossy" if wishes.lossy else "lookahead"
         raise refusal(f"{option} needs 2 slots, and ring {ring.name!r} has 1. Give it more.")
+    if wishes.resident_on and ring.fill == "device" and ring.gpu_uuid is not None:
+        raise refusal(
+            f"a resident kernel reads host memory, and ring {ring.name!r} is filled on the GPU. "
+            "Use attach."
+        )
     if wishes.lookahead > ring.shape[0]:
         raise refusal(
             f"lookahead is {wishes.lookahead:,}, but a block of ring {ring.name!r} has only "

@@ -14,7 +14,8 @@ from ._protocol.ownership import remove_ring
 from ._protocol.roster import Occupant, Roster
 from ._protocol.segment import Segment
 
-# What keeps a slot: a reader or else the writer's own work, and whether that is on the GPU.
+# What keeps a slot: a reader or else the writer's own work, and whether that is on the GPU,
+# where it cannot ring a bell.
 Obstacle = tuple[Occupant | None, bool]
 _OWN_WORK: Obstacle = (None, True)
 
@@ -52,7 +53,7 @@ class Outlet:
             for reader in self.roster.lossless:
                 if words[reader.cursor_word] <= overwritten:
                     words[HELD_BY] = reader.cursor_word
-                    return reader, False
+                    return reader, reader.info.is_resident
                 keep_order()
                 if reader.releases is not None and not reader.releases.is_done(slot):
                     words[HELD_BY] = reader.cursor_word
@@ -90,7 +91,7 @@ class Outlet:
         roster.refresh()
         if roster.has_cpu_reader:
             self.exporter.download(slot, nbytes)
-        for reader in roster.everyone:
+        for reader in roster.sleepers:
             reader.bell.ring()
 
     def count_drop(self, rows: int) -> None:

@@ -1,7 +1,5 @@
 """The reader that users hold."""
 
-import os
-import sys
 import time
 import weakref
 from contextlib import ExitStack, suppress
@@ -13,14 +11,12 @@ from ._backends.interface import Device, DeviceError
 from ._blocks import ReadBlock
 from ._endpoint import Endpoint, Totals, log
 from ._feeds import Feed, Pending
-from ._joining import Wishes, try_to_join
+from ._joining import Wishes, join, try_to_join
 from ._outlet import free_retired_memory
 from ._protocol import layout
 from ._protocol.errors import EndOfStream, RingChanged, RingError, RingTimeout, WriterLost
 from ._protocol.names import check_name
-from ._protocol.waiting import TICK, Waiter, deadline_after
-
-_JOIN_POLL_SECONDS = 0.02
+from ._protocol.waiting import TICK, Waiter
 
 
 def attach(
@@ -38,7 +34,7 @@ def attach(
     """Wait for a live ring and take a seat. The reader gets every block published after that."""
     wishes = Wishes(
         name=check_name(name),
-        label=_program_name() if label is None else arguments.check_label(label),
+        label=arguments.check_label(label),
         device=arguments.check_device(device),
         lossy=bool(lossy),
         lookahead=arguments.check_count("lookahead", lookahead),
@@ -48,22 +44,8 @@ def attach(
         raise ValueError("a lossy reader may never get the next block. Drop lossy or lookahead.")
     if device == "cpu" and stream is not None:
         raise ValueError("a reader with device='cpu' waits for no CUDA stream. Drop one of them.")
-    timeout = arguments.check_timeout(timeout)
-    deadline = deadline_after(timeout)
-    while (joined := try_to_join(wishes, None)) is None:
-        left = deadline - time.monotonic()
-        if left <= 0:
-            raise RingTimeout(
-                f"no live ring named {name!r} appeared in {timeout:g} s. Start its writer, and "
-                "check that it shares this /dev/shm."
-            )
-        time.sleep(min(left, _JOIN_POLL_SECONDS))
+    joined = join(wishes, arguments.check_timeout(timeout))
     return Reader(*joined, wishes, reconnect=reconnect, spin=spin)
-
-
-def _program_name() -> str:
-    name = os.path.basename(sys.argv[0])[: arguments.MAX_LABEL_CHARACTERS] if sys.argv else ""
-    return name if name.isprintable() and name not in ("", "-", "-c") else "python"
 
 
 class Reader(Endpoint):
@@ -225,16 +207,13 @@ class Reader(Endpoint):
         return found
 
     def _end(self, feed: Feed) -> None:
-        words = feed.words
-        writer = f"the writer of ring {self.name!r} (pid {words[layout.PID]})"
         self._changing = True
         if feed.ending == layout.CLOSED:
-            ending: tuple[type[RingError], str] = (EndOfStream, f"{writer} has closed it")
+            ending: tuple[type[RingError], str] = (EndOfStream, f"{feed.writer()} has closed it")
             if self._writer_drops is not None:  # A drop at the very end has no block to tell of it.
-                self._dropped_rows += words[layout.DROPPED_ROWS] - self._writer_drops
+                self._dropped_rows += feed.words[layout.DROPPED_ROWS] - self._writer_drops
         else:
-            fate = "aborted" if words[layout.STATE] == layout.ABORTED else "died"
-            ending = (WriterLost, f"{writer} {fate} before block {feed.wanted}")
+            ending = (WriterLost, feed.describe_loss(feed.wanted))
         if self._reconnect:
             log.warning("%s; waiting for its successor", ending[1])
         else:

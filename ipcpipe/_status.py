@@ -93,7 +93,7 @@ def _reader_at(segment: Segment, seat: int) -> ReaderStatus | None:
     if found is None:
         return None
     info = found[0]
-    cursor_word = seat_word(seat, layout.CURSOR)
+    cursor_word = seat_word(seat, info.cursor)
     lag = max(0, words[layout.HEAD] - words[cursor_word])
     holds = not info.lossy and (
         lag >= segment.description.slots or words[layout.HELD_BY] == cursor_word

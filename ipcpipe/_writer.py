@@ -260,6 +260,11 @@ class Writer(Endpoint):
         reader, on_gpu = obstacle
         if reader is None:
             return "the writer's own GPU work has not finished. Look for a stuck kernel."
+        if reader.info.is_resident:
+            lag = self._outlet.head - self._outlet.roster.cursor(reader)
+            return (
+                f"the kernel of {reader.info} is {lag} of {self.slots} slots behind. Speed it up."
+            )
         lag = self.slots if on_gpu else self._outlet.head - self._outlet.roster.cursor(reader)
         return (
             f"{reader.info} is {lag} of {self.slots} slots behind"
@@ -309,7 +314,7 @@ class Writer(Endpoint):
                 # Waiting for ever on this very thread would hang. Its reader loses nothing.
                 hopeless = self._close_deadline == math.inf and roster.is_this_thread(reader)
                 if roster.cursor(reader) < outlet.head and not hopeless:
-                    return reader, False
+                    return reader, reader.info.is_resident
             return None
 
         def update_deadline() -> None:

@@ -9,15 +9,18 @@ export PYTHONPATH=$PWD:$PWD/services${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED
     2>&1 | tail -n 1 | grep . && exit 1
 
 failed=()
-for step in ${*:-tests alone chaos bench both_ways endurance udp}; do
+for step in ${*:-tests alone chaos bench both_ways endurance udp peers resident spectrum}; do
     case $step in
-        tests) command=(240 pytest -q --gpu -m 'not alone' -n 8 --dist worksteal --tb=short) ;;
+        tests) command=(240 pytest -q --gpu -m 'not alone' -n 6 --dist worksteal --tb=short) ;;
         alone) command=(120 pytest -q --gpu -m alone --tb=short -s) ;;
         chaos) command=(200 tests.faults.chaos --device cuda --kills "${KILLS:-100}") ;;
         bench) command=(120 ipcpipe bench --device cuda) ;;
         both_ways) command=(60 benchmarks.both_ways) ;;
         endurance) command=(200 benchmarks.endurance) ;;
         udp) command=(400 benchmarks.udp) ;;
+        peers) command=(600 benchmarks.peers) ;;
+        resident) command=(60 benchmarks.resident) ;;
+        spectrum) command=(60 benchmarks.spectrum) ;;
         *) echo "there is no step '$step'" >&2; exit 2 ;;
     esac
     echo "== $step, at $SECONDS s"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .cpu import CpuDevice
-from .interface import Array, Device, DeviceError
+from .interface import Array, Device, DeviceError, ResidentKernel
 
 _log = logging.getLogger("ipcpipe")
 _DLPACK_GPU_TYPES = (2, 13)  # kDLCUDA, kDLCUDAManaged
@@ -33,6 +33,12 @@ def reader_device(request: str, gpu_uuid: str | None) -> Device:
         raise DeviceError("its writer put it on the CPU, so it cannot be read with CUDA")
     device: Device = _cuda().by_uuid(gpu_uuid, _ordinal(request))
     return device
+
+
+def resident_kernel(kernel: Any, threads: int, shared_bytes: int) -> tuple[str, ResidentKernel]:
+    """The current GPU's name, and the kernel made ready to run there."""
+    device = _cuda().by_ordinal(None)
+    return device.name, device.resident(kernel, threads, shared_bytes)
 
 
 def as_array(source: Any) -> Array:

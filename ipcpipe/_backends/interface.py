@@ -1,5 +1,6 @@
 """What the library needs of a device: memory, copies and events, for each end of a ring."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -92,6 +93,39 @@ class Importer(Protocol):
     def release(self, index: int, streams: Streams) -> None: ...
     def is_released(self, index: int) -> bool: ...
     def check_health(self) -> None: ...
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class MappedRing:
+    """A ring's shared memory, the byte offsets in it that a resident kernel needs, and sizes."""
+
+    memory: NDArray[np.uint8]
+    head: int
+    cursor: int
+    descriptors: int
+    payload: int
+    slots: int
+    block_bytes: int
+    row_bytes: int
+    start: int
+
+
+class ResidentKernel(Protocol):
+    def launch(self, ring: MappedRing, seconds: float, args: Sequence[Any]) -> None: ...
+    def stop_at(self, seq: int) -> None:
+        """Have it end instead of reading this block or a later one. Only stores a word."""
+
+    def wait(self) -> None:
+        """Sleep until it has ended."""
+
+    def ran_out_of_time(self) -> bool: ...
+    def counts(self) -> list[int]:
+        """Blocks, rows, missing rows and dropped rows."""
+
+    def halt(self) -> None:
+        """Stop it, and wait."""
+
     def close(self) -> None: ...
 
 

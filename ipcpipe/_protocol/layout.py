@@ -35,14 +35,16 @@ TICKETS = 256
 
 # A seat: its words, then a line of JSON about its occupant. Only the occupant stores them.
 SEAT_BYTES = 1024
-CURSOR, SKIPPED_BLOCKS, THREAD = range(3)
+CURSOR, SKIPPED_BLOCKS, THREAD, RESIDENTS_SO_FAR = range(4)
+# A killed process's kernel may run on after its lock has gone, so each gets a cursor of its own.
+RESIDENT_CURSORS = range(4, 16)
 SEAT_INFO = 128
 
 # Locked bytes. They are names for kernel locks, and unrelated to what is stored there.
 OWNER_LOCK, LIVE_LOCK, IMPORTER_LOCK, FIRST_SEAT_LOCK = range(4)
 
 # A block's offset, rows, missing_rows, dropped_rows and time_ns, then the two fields below,
-# then all the rows dropped so far.
+# then all the rows dropped so far. resident.cuh reads the first five.
 DESCRIPTOR = struct.Struct("=QQQQqQQQ")
 Descriptor = tuple[int, int, int, int, int, int, int, int]
 PUBLISHED_NS: Final = 5  # On the monotonic clock.

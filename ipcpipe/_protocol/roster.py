@@ -87,11 +87,11 @@ class Roster:
         if found is None:
             return
         info, handles = found
-        has_events = info.device != "cpu" and not info.lossy
+        has_events = info.device != "cpu" and not info.lossy and not info.is_resident
         self._seats[seat] = Occupant(
             info,
             self._bells[seat],
-            seat_word(seat, layout.CURSOR),
+            seat_word(seat, info.cursor),
             seat_word(seat, layout.THREAD),
             self._import_releases(handles) if has_events else None,
         )
@@ -104,5 +104,6 @@ class Roster:
     def _sort(self) -> None:
         self.everyone = list(self._seats.values())
         self.lossless = [each for each in self.everyone if not each.info.lossy]
+        self.sleepers = [each for each in self.everyone if not each.info.is_resident]
         self.has_lossy = len(self.lossless) < len(self.everyone)
         self.has_cpu_reader = any(each.info.device == "cpu" for each in self.everyone)

@@ -27,6 +27,11 @@ class SeatInfo:
     process: str
     lossy: bool
     device: str
+    cursor: int  # Which of the seat's words.
+
+    @property
+    def is_resident(self) -> bool:
+        return self.cursor != layout.CURSOR
 
     def __str__(self) -> str:
         return f"reader {self.label!r} (pid {self.pid})"
@@ -35,7 +40,7 @@ class SeatInfo:
 class Seat:
     """A locked seat. The writer takes no notice of it until `join`."""
 
-    def __init__(self, segment: Segment) -> None:
+    def __init__(self, segment: Segment, *, resident: bool) -> None:
         self._segment = segment
         for index in range(SEATS):
             if segment.file.try_lock(FIRST_SEAT_LOCK + index):
@@ -46,7 +51,8 @@ class Seat:
                 "Close a reader first."
             )
         self.index = index
-        self.cursor_word = seat_word(index, layout.CURSOR)
+        self.cursor = self._next_resident_cursor() if resident else layout.CURSOR
+        self.cursor_word = seat_word(index, self.cursor)
         self.skipped_word = seat_word(index, layout.SKIPPED_BLOCKS)
         self.thread_word = seat_word(index, layout.THREAD)
         self._vacate()  # A dead occupant's ticket is still there.
@@ -69,6 +75,11 @@ class Seat:
     def leave(self) -> None:
         self._vacate()
         self._segment.file.unlock(FIRST_SEAT_LOCK + self.index)
+
+    def _next_resident_cursor(self) -> int:
+        words, count = self._segment.words, seat_word(self.index, layout.RESIDENTS_SO_FAR)
+        words[count] += 1
+        return layout.RESIDENT_CURSORS[words[count] % len(layout.RESIDENT_CURSORS)]
 
     def _vacate(self) -> None:
         words = self._segment.words

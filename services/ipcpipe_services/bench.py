@@ -17,6 +17,7 @@ from .stopping import POLL_SECONDS, Stop
 from .terminal import errors
 
 _WARM_UP_SECONDS = 0.2
+_FASTEST_LINK = 64e9
 
 
 class _Stopped(Exception):
@@ -39,7 +40,7 @@ def bench(
                     results.append(_measure(writer, count, seconds, stop))
             except _Stopped:
                 return Outcome({"device": device, "results": results})
-    return Outcome({"device": device, "hardware": _hardware(device), "results": results})
+    return Outcome({"device": device, "hardware": hardware(device), "results": results})
 
 
 def read_every_block(reader: ipcpipe.Reader) -> Summary:
@@ -60,7 +61,7 @@ def _measure(writer: ipcpipe.Writer, count: int, seconds: float, stop: Stop) -> 
     for slot in range(writer.slots):
         with writer.claim() as block:
             pattern.fill(block.array, slot * block_bytes)
-    bare_rate = _bare_copy_rate(writer, seconds, stop)
+    bare_rate = bare_copy_rate(writer.device, block_bytes, writer.slots, seconds, stop)
     with ExitStack() as stack:
         stage = f"{__name__}:{read_every_block.__name__}"
         children = [stack.enter_context(Child("consume", writer.name, stage)) for _ in range(count)]
@@ -107,17 +108,20 @@ def _send_for(seconds: float, writer: ipcpipe.Writer, stop: Stop) -> int:
     return blocks
 
 
-def _bare_copy_rate(writer: ipcpipe.Writer, seconds: float, stop: Stop) -> float:
+def bare_copy_rate(
+    device: str, block_bytes: int, slots: int, seconds: float, stop: Stop | None = None
+) -> float:
     """Copies of one block's size, back to back in one process: pinned to device on a GPU."""
-    block_bytes, slots = writer.shape[0], writer.slots
-    source, copy, wait = _bare_copier(writer.device, block_bytes, slots)
+    source, copy, wait = _bare_copier(device, block_bytes, slots)
     pattern.fill(source, 0)
-    for duration in (_WARM_UP_SECONDS, seconds):
+    for duration in (seconds / 5, seconds):
         blocks, started = 0, time.monotonic()
-        while time.monotonic() - started < duration and not stop.requested:
+        while time.monotonic() - started < duration and not (stop and stop.requested):
             for slot in range(slots):
                 copy(slot * block_bytes)
             blocks += slots
+            if blocks * block_bytes > duration * _FASTEST_LINK:  # Queued, and enough.
+                break
         wait()
     return blocks * block_bytes / (time.monotonic() - started)
 
@@ -140,7 +144,7 @@ def _bare_copier(device: str, nbytes: int, slots: int) -> tuple[Any, Any, Any]:
     return source, copy, stream.synchronize
 
 
-def _hardware(device: str) -> str:
+def hardware(device: str) -> str:
     if device == "cpu":
         return "CPU"
     import cupy

@@ -50,3 +50,8 @@ def test_camera_inference(real_device):
     assert "the model named the colour of all 90 frames" in printed
     shown, skipped = map(int, re.findall(r"showed (\d+) and skipped (\d+)", printed)[0])
     assert shown + skipped == 90
+
+
+@pytest.mark.real_gpu
+def test_resident_trigger():
+    assert "pulses at [5, 70000, 1234567] in 1000 blocks" in run("resident_trigger")

@@ -6,6 +6,7 @@ from ..interface import DeviceError, HostSlots
 from .context import CudaError, on_gpu, runtime
 from .exporter import CudaExporter
 from .importer import CudaImporter
+from .resident import CudaResident
 
 
 class CudaDevice:
@@ -25,6 +26,9 @@ class CudaDevice:
     ) -> CudaImporter:
         with on_gpu(self._ordinal, "import the writer's memory"):
             return CudaImporter(self._ordinal, slots, handles, stream, lease)
+
+    def resident(self, kernel: object, threads: int, shared_bytes: int) -> CudaResident:
+        return CudaResident(self._ordinal, kernel, threads, shared_bytes)
 
     def begin_range(self, label: str) -> None:
         if nvtx.available:

@@ -53,6 +53,18 @@ class ndarray:
         return (2, 0)
 
 
+class RawKernel:
+    """Takes a Python function for its source."""
+
+    max_threads_per_block = 1024
+
+    def __init__(self, function):
+        self.function = function
+
+    def __call__(self, grid, block, args, shared_mem=0, stream=None):
+        (stream or cuda.get_current_stream()).enqueue(lambda: self.function(*args))
+
+
 def _wrap(contents):
     array = ndarray.__new__(ndarray)
     array.contents = contents

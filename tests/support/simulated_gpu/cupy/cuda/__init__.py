@@ -35,6 +35,17 @@ class Stream:
 Stream.null = Stream(null=True)
 
 
+class Event:
+    def __init__(self, block=False, disable_timing=False):
+        self.ptr = runtime.eventCreateWithFlags(0)
+
+    def record(self, stream):
+        runtime.eventRecord(self.ptr, stream.ptr)
+
+    def synchronize(self):
+        runtime.eventSynchronize(self.ptr)
+
+
 def get_current_stream(device_id=-1):
     return (getattr(_local, "stack", None) or [Stream.null])[-1]
 

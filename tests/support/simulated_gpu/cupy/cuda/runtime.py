@@ -10,6 +10,7 @@ import threading
 import time
 from collections import deque
 from queue import SimpleQueue
+from types import SimpleNamespace
 
 memcpyHostToDevice, memcpyDeviceToHost, memcpyDeviceToDevice = 1, 2, 3
 eventDisableTiming, eventInterprocess, streamNonBlocking = 2, 4, 1
@@ -138,6 +139,11 @@ def hostRegister(address, size, flags):
 
 def hostUnregister(address):
     del _pinned[address]
+
+
+def pointerGetAttributes(address):
+    assert address in _pinned
+    return SimpleNamespace(devicePointer=address)
 
 
 def memcpyAsync(target, source, size, kind, stream):
@@ -279,6 +285,7 @@ def eventQuery(event):
 
 def eventSynchronize(event):
     _wait_until(lambda: not eventQuery(event))
+    _check()
 
 
 def streamWaitEvent(stream, event):
