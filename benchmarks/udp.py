@@ -10,7 +10,7 @@ import multiprocessing
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -22,10 +22,9 @@ import ipcpipe
 from ipcpipe_services.children import Child
 from ipcpipe_services.packets.address import Address
 from ipcpipe_services.packets.batch import Landing
-from ipcpipe_services.packets.framing import parse_counter
 from ipcpipe_services.packets.receiver import Receiver
-from ipcpipe_services.packets.transmitter import Transmitter
-from ipcpipe_services.stopping import Stop
+
+from .udp_load import send_in_turns
 
 COUNTER = "header=8,offset=0,type=u64le"
 SOCKET_BYTES = 128 << 20
@@ -43,17 +42,9 @@ def samples(nbytes: int) -> np.ndarray:
 
 def send_counted(port: int, payload: int, gbps: float, seconds: float, first: int = 0) -> Any:
     """Returns the packets sent, and their rate."""
-    address = Address.parse(f"udp://127.0.0.1:{port}")
-    packets = samples(441 * (8 + payload)).reshape(441, -1)  # Whole bursts at either size.
-    sender = Transmitter(address, parse_counter(COUNTER), payload, 1, gbps * 1e9 / 8)
-    sender.skip(first)
-    started, stop = time.monotonic(), Stop()
-    with closing(sender):
-        while time.monotonic() - started < seconds:
-            sender.send_in_place(packets, stop)
-    rate = sender.bytes * 8e-9 / (time.monotonic() - started)
+    packets = send_in_turns(port, payload, gbps * 1e9 / 8, seconds, first)
     time.sleep(SETTLE_SECONDS)
-    return sender.packets, rate
+    return packets, packets * payload * 8e-9 / seconds
 
 
 def add_up(reader: ipcpipe.Reader) -> None:

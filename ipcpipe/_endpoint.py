@@ -161,7 +161,8 @@ def host_slots(segment: Segment) -> HostSlots:
     filled_on_gpu = ring.fill == "device" and ring.gpu_uuid is not None
     return HostSlots(
         segment.payload(),
-        segment.download_flags(),
+        segment.slot_words(segment.layout.downloaded),
+        segment.slot_words(segment.layout.covers),
         ring.slots,
         ring.shape,
         np.dtype(ring.dtype),

@@ -47,6 +47,7 @@ class Feed:
     """Every block, in place. Nothing here waits for the writer: the Reader polls it."""
 
     rows_ahead = 0
+    _wakes_writer = True
 
     def __init__(self, link: Link) -> None:
         self.segment = link.segment
@@ -87,6 +88,15 @@ class Feed:
         told = self.segment.descriptor((head - 1) % self._slots)[-1] if head else 0
         return self.words[layout.DROPPED_ROWS] - told
 
+    def is_worth_a_poll(self, glances: int) -> bool:
+        """A hint, as quick as can be, that the next block is complete."""
+        seq, words, is_ready = self.wanted, self.words, self.importer.is_ready
+        slot = seq % self._slots
+        for _ in range(glances):  # noqa: SIM110 (a generator is slower)
+            if seq < words[HEAD] and is_ready(slot):
+                return True
+        return False
+
     def poll(self) -> ReadBlock | Pending:
         """The next block, if it is complete. Changes nothing until `take`."""
         seq = self.wanted
@@ -123,11 +133,9 @@ class Feed:
         self.importer.release(block._index, block._streams)
         keep_order()
         self.words[self.seat.cursor_word] = next(iter(held)) if held else self.wanted
-        self._wake_writer()
-
-    def _wake_writer(self) -> None:
-        fence()
-        self._link.writer_bell.ring()
+        if self._wakes_writer:
+            fence()
+            self._link.writer_bell.ring()
 
     def is_settled(self) -> bool:
         """Whether nothing of ours, held or queued, can still read the ring."""
@@ -179,6 +187,7 @@ class LookaheadFeed(Feed):
 class LossyFeed(Feed):
     """Private copies, checked after they are made. It holds nothing of the ring's."""
 
+    _wakes_writer = False
     _torn = (-1, 0)  # The head and the time when a copy was last overwritten.
 
     def poll(self) -> ReadBlock | Pending:
@@ -239,6 +248,3 @@ class LossyFeed(Feed):
 
     def is_blocked_by_itself(self) -> bool:
         return len(self.held) >= self._slots
-
-    def _wake_writer(self) -> None:
-        pass

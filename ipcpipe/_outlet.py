@@ -84,11 +84,13 @@ class Outlet:
         slot, words, roster = self.head % self._slots, self._words, self.roster
         self._segment.describe_block(slot, descriptor, metadata)
         words[ROWS] += descriptor[1]
-        words[MISSING_ROWS] += descriptor[2]
+        if descriptor[2]:
+            words[MISSING_ROWS] += descriptor[2]
         keep_order()
         words[HEAD] = self.head = self.head + 1
         fence()  # JOIN: either we see a joiner's ticket, or it sees this head.
-        roster.refresh()
+        if roster.has_changed():
+            roster.refresh()
         if roster.has_cpu_reader:
             self.exporter.download(slot, nbytes)
         for reader in roster.sleepers:

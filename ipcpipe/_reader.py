@@ -182,6 +182,10 @@ class Reader(Endpoint):
                     if expired:
                         raise self._timeout(feed, found, timeout)
                     waiter.pause(feed.listener if found is Pending.UNPUBLISHED else None)
+                    if self._ending is None and feed.is_worth_a_poll(waiter.glances):
+                        found = feed.poll()  # Before any other check: this is the latency.
+                        if isinstance(found, ReadBlock):
+                            return found
         finally:
             device.end_range()
 

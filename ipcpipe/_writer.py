@@ -102,16 +102,10 @@ class Writer(Endpoint):
             self.abort()
 
     def _claim(self, timeout: float | None) -> WriteBlock:
-        slot = self._take_slot(timeout)
-        exporter = self._outlet.exporter
-        self._block = WriteBlock(
-            self._weakly,
-            self._outlet.head,
-            exporter.views[slot],
-            self._block_rows,
-            exporter.tracker,
-        )
-        return self._block
+        slot, outlet = self._take_slot(timeout), self._outlet
+        view, tracker = outlet.exporter.views[slot], outlet.exporter.tracker
+        block = self._block = WriteBlock(self._weakly, outlet.head, view, self._block_rows, tracker)
+        return block
 
     def _take_slot(self, timeout: float | None) -> int:
         if timeout is not None:
@@ -150,7 +144,8 @@ class Writer(Endpoint):
         self._outlet.exporter.abandon(block._seq % self._description.slots, block._streams)
 
     def _take_back(self, block: WriteBlock) -> None:
-        block._lent()
+        if block._tracker is None:
+            block._lent()
         self._changing = True
         self._block = block._writer = block._tracker = block._array = None
 

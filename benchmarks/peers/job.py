@@ -61,16 +61,25 @@ def fill(words: Words) -> None:
 
 
 class Checker:
-    """A kernel that reads every byte. A stale block has the wrong stamp."""
+    """A kernel that reads every byte. A stale block has the wrong stamp.
+
+    It is launched through the driver, since CuPy's own call costs more than a small block's trip.
+    """
 
     def __init__(self) -> None:
         self._kernel = cupy.RawKernel(_KERNEL, "check")
-        self._kernel.compile()
+        self._function = self._kernel.kernel.ptr
         self._bad = cupy.zeros(1, np.uint32)
+        values = np.array([0, 0, 0, self._bad.data.ptr], np.uint64)
+        self._values, self._pointers = memoryview(values), values.ctypes.data + 8 * np.arange(4)
+        self._arguments = self._pointers.ctypes.data
 
     def check(self, address: int, nbytes: int, seq: int) -> None:
-        grid = min(nbytes // 8192 + 1, 2048)
-        self._kernel((grid,), (256,), (address, nbytes >> 3, seq, self._bad))
+        values, grid = self._values, min(nbytes // 8192 + 1, 2048)
+        values[0], values[1], values[2] = address, nbytes >> 3, seq
+        cupy.cuda.driver.launchKernel(
+            self._function, grid, 1, 1, 256, 1, 1, 0, 0, self._arguments, 0
+        )
 
     def found_a_wrong_byte(self) -> bool:
         return bool(self._bad.get()[0])

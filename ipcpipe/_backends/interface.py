@@ -23,6 +23,7 @@ class HostSlots:
 
     payload: NDArray[np.uint8]
     download_flags: NDArray[np.uint64]  # Set by the GPU, for readers that cannot query events.
+    covers: NDArray[np.uint64]  # Which slot's ready event stands for each, when uploads merge.
     count: int
     shape: tuple[int, ...]
     dtype: np.dtype[Any]

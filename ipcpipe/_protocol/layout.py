@@ -57,6 +57,7 @@ class Layout:
 
     descriptors: int
     downloaded: int
+    covers: int
     block_metadata: int
     writer_handles: int
     reader_handles: int
@@ -69,6 +70,7 @@ class Layout:
         offsets = [PAGE + SEATS * SEAT_BYTES]
         for nbytes in (
             slots * DESCRIPTOR.size,
+            slots * WORD,
             slots * WORD,
             slots * BLOCK_METADATA_BYTES,
             (1 + slots) * HANDLE_BYTES,

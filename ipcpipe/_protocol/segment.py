@@ -44,8 +44,8 @@ class Segment:
         nbytes = self.description.slots * self.description.block_bytes
         return np.frombuffer(self.bytes, np.uint8, nbytes, self.layout.payload)
 
-    def download_flags(self) -> NDArray[np.uint64]:
-        return np.frombuffer(self.bytes, np.uint64, self.description.slots, self.layout.downloaded)
+    def slot_words(self, region: int) -> NDArray[np.uint64]:
+        return np.frombuffer(self.bytes, np.uint64, self.description.slots, region)
 
     def descriptor(self, slot: int) -> Descriptor:
         return _unpack_descriptor(self.bytes, self._descriptors[slot])

@@ -23,6 +23,7 @@ class Waiter:
 
     def __init__(self, *, spin: bool = False) -> None:
         self.deadline = math.inf
+        self.glances = 500 if spin else 16  # For each pause, between the slower checks.
         self._always_spin = spin
         self._next_checkup = 0.0
         self._listener: Listener | None = None

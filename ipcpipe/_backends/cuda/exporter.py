@@ -8,22 +8,18 @@ import numpy as np
 from ..cpu import HostTracker, copy_to_host
 from ..interface import Array, HostSlots, Streams, StreamTracker
 from .arrays import Borrowed, as_cupy
-from .context import CudaError, on_gpu, runtime, when_dropped
+from .context import on_gpu, runtime, when_dropped
 from .events import ImportedEvents, OwnEvents, local_events
 from .memory import Slab
-from .streams import CudaStreams, failed
+from .streams import CudaStreams
+from .uploads import Uploads
 
 _copy = runtime.memcpyAsync
-_copy_2d = runtime.memcpy2DAsync
 _record = runtime.eventRecord
 _query = runtime.eventQuery
-_UPLOAD, _DOWNLOAD = runtime.memcpyHostToDevice, runtime.memcpyDeviceToHost
+_DOWNLOAD = runtime.memcpyDeviceToHost
 _PORTABLE = 1
 _FLAG_BYTES = 8
-
-# A plain copy below this size takes the GPU from the readers for a turn of the writer's. The
-# same bytes as two rows go to a copy engine, which runs beside them.
-_SMALL_BYTES = 32 << 10
 
 
 class CudaExporter:
@@ -38,13 +34,22 @@ class CudaExporter:
         self._device = self._slab.address
         self._own_events = OwnEvents(ordinal, slots.count)
         self._ready = self._own_events.events
-        self._upload_stream = next(iter(self._streams.named), self._streams.own)
         self._unpin = [self._pin(slots.payload)]
         self.handles = [self._slab.export(), *self._own_events.handles]
         self.views = self._host_views
         self.tracker: StreamTracker = HostTracker()
         if slots.filled_on_gpu:
             self._prepare_device_fill(slots)
+        named = self._streams.named
+        self._uploads = Uploads(
+            ordinal,
+            (self._host, self._device, next(iter(named), self._streams.own)),
+            slots.block_bytes,
+            self._ready,
+            slots.covers.data,
+            # Otherwise something may be queued behind an upload, and count on its being there.
+            may_merge=not named and not slots.filled_on_gpu,
+        )
 
     def _prepare_device_fill(self, slots: HostSlots) -> None:
         blocks = self._slab.view((slots.count, *slots.shape), slots.dtype)
@@ -67,24 +72,12 @@ class CudaExporter:
 
     def submit(self, slot: int, nbytes: int, streams: Streams) -> None:
         if not self._filled_on_gpu:
-            self._upload(slot, nbytes)
+            self._uploads.submit(slot, nbytes)
             return
         if streams:
             self._streams.note_current(streams)
         self._download_flags[slot] = 0
         self._last_stream = self._streams.record_after(self._ready[slot], streams)
-
-    def _upload(self, slot: int, nbytes: int) -> None:
-        offset, stream = slot * self._block_bytes, self._upload_stream
-        try:
-            target, source, half = self._device + offset, self._host + offset, nbytes >> 1
-            if 0 < nbytes < _SMALL_BYTES and not nbytes & 1:
-                _copy_2d(target, half, source, half, half, 2, _UPLOAD, stream)
-            else:
-                _copy(target, source, nbytes, _UPLOAD, stream)
-            _record(self._ready[slot], stream)
-        except CudaError as error:
-            raise failed(error) from error
 
     def submit_array(self, slot: int, array: Array) -> None:
         if not isinstance(array, np.ndarray):
@@ -97,10 +90,10 @@ class CudaExporter:
                     return
         view = self._host_views[slot]
         copy_to_host(view, array)
-        self._upload(slot, view[: len(array)].nbytes)
+        self._uploads.submit(slot, view[: len(array)].nbytes)
         if self._filled_on_gpu:
             self._download_flags[slot] = 0
-            self._last_stream = self._upload_stream
+            self._last_stream = self._uploads.stream
 
     def _copy_on_gpu(self, slot: int, array: Array, current: Any) -> None:
         cupy.copyto(self.views[slot][: len(array)], as_cupy(array))
@@ -128,9 +121,9 @@ class CudaExporter:
             _record(self._downloaded[slot], stream)
 
     def is_idle(self, slot: int) -> bool:
-        if _query(self._ready[slot]):
+        if self._filled_on_gpu and _query(self._downloaded[slot]):
             return False
-        return not (self._filled_on_gpu and _query(self._downloaded[slot]))
+        return self._uploads.is_done(slot)
 
     def import_events(self, handles: list[bytes]) -> ImportedEvents:
         return ImportedEvents(self._ordinal, handles)
@@ -139,6 +132,7 @@ class CudaExporter:
         self._streams.check_health()
 
     def close(self) -> None:
+        self._uploads.close()
         for unpin in self._unpin:
             unpin()
         self.views = self._host_views = []

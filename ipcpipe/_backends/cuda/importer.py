@@ -1,10 +1,12 @@
 """A reader's end on a GPU: the writer's slab and ready events, and its own release events."""
 
+from ..._protocol.ordering import keep_order
 from ..interface import Array, HostSlots, Streams, StreamTracker
 from .context import on_gpu, runtime
 from .events import ImportedEvents, OwnEvents
 from .memory import Slab
 from .streams import CudaStreams
+from .uploads import UNSENT
 
 _query = runtime.eventQuery
 
@@ -32,9 +34,12 @@ class CudaImporter:
         self.views = [self.all_rows[slot * rows : (slot + 1) * rows] for slot in range(slots.count)]
         self._buffers: dict[int, Array] = {}
         self._copies: CudaStreams | None = None
+        self._covers = slots.covers.data
 
     def is_ready(self, slot: int) -> bool:
-        return self._ready.is_done(slot)
+        cover = self._covers[slot]
+        keep_order()
+        return cover != UNSENT and self._ready.is_done(cover - 1 if cover else slot)
 
     def copy_rows(self, index: int, capacity: int, parts: list[tuple[int, int]]) -> Array:
         with on_gpu(self._ordinal, "copy a block"):
@@ -72,6 +77,7 @@ class CudaImporter:
         self._streams.check_health()
 
     def close(self) -> None:
+        self._covers.release()
         self._ready.close()
         self._own_events.close()
         self.views, self._buffers = [], {}
