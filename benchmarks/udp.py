@@ -10,7 +10,7 @@ import multiprocessing
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from ipcpipe_services.packets.address import Address
 from ipcpipe_services.packets.batch import Landing
 from ipcpipe_services.packets.receiver import Receiver
 
-from .udp_load import send_in_turns
+from .udp_load import RECEIVING_CORE, send_in_turns
 
 COUNTER = "header=8,offset=0,type=u64le"
 SOCKET_BYTES = 128 << 20
@@ -53,15 +53,17 @@ def add_up(reader: ipcpipe.Reader) -> None:
 
 
 @contextmanager
-def through_ipcpipe(payload: int, device: str) -> Iterator[Trial]:
+def through_ipcpipe(payload: int, device: str, *more: str) -> Iterator[Trial]:
     ring, sent = f"udp-{os.getpid()}", 0
     options = f"--source udp://127.0.0.1:0 --framing counter:{COUNTER} --format ru8 --readers 1"
+    options += f" --block-bytes {BLOCK_BYTES} --device {device}"
     with (
-        Child("produce", ring, *options.split(), "--block-bytes", BLOCK_BYTES, "--device", device),
+        Child("produce", ring, *options.split(), *more),
         Child("consume", ring, "benchmarks.udp:add_up") as consumer,
     ):
         while not ipcpipe.status(ring).readers:
             consumer.has_ended()
+        os.sched_setaffinity(ipcpipe.status(ring).pid, {RECEIVING_CORE})
 
         def trial(gbps: float, seconds: float) -> float | None:
             nonlocal sent
@@ -78,11 +80,20 @@ def through_ipcpipe(payload: int, device: str) -> Iterator[Trial]:
         yield trial
 
 
+def through_ipcpipe_with_gro(payload: int, device: str) -> AbstractContextManager[Trial]:
+    return through_ipcpipe(payload, device, "--gro")
+
+
 @contextmanager
 def in_another_process(receive: Callable[[np.ndarray], None]) -> Iterator[np.ndarray]:
     """`receive` stores its port in the first word, and counts in the second."""
     words = np.frombuffer(FORK.RawArray("q", 2), np.int64)
-    process = FORK.Process(target=receive, args=(words,))
+
+    def on_one_core() -> None:
+        os.sched_setaffinity(0, {RECEIVING_CORE})
+        receive(words)
+
+    process = FORK.Process(target=on_one_core)
     process.start()
     try:
         while not words[0]:
@@ -183,6 +194,6 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=10)
     args = parser.parse_args()
     for payload in (8192, 1024):
-        for receiver in (through_ipcpipe, bare_recvmmsg, through_spead2):
+        for receiver in (through_ipcpipe, through_ipcpipe_with_gro, bare_recvmmsg, through_spead2):
             with receiver(payload, args.device) as trial:
                 print(f"{payload} bytes, {receiver.__name__}: {highest_rate(trial, args.seconds)}")

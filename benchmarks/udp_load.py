@@ -8,7 +8,9 @@ from time import monotonic
 
 import numpy as np
 
-SENDERS = min(3, max(1, len(os.sched_getaffinity(0)) - 2))
+CORES = sorted(os.sched_getaffinity(0))
+RECEIVING_CORE = CORES[-1]
+SENDERS = min(2, max(1, len(CORES) - 2))
 _UDP_SEGMENT = 103
 _TURN = 0
 _FORK = multiprocessing.get_context("fork")
@@ -26,6 +28,7 @@ def send_in_turns(
     shared, started = memoryview(mmap.mmap(-1, 128)).cast("q"), monotonic() + 0.05
 
     def send(turn: int) -> None:
+        os.sched_setaffinity(0, {CORES[(-2 - turn) % len(CORES)]})
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as out:
             out.setsockopt(socket.IPPROTO_UDP, _UDP_SEGMENT, 8 + payload)
             out.connect(("127.0.0.1", port))

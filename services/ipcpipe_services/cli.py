@@ -87,6 +87,9 @@ def produce(
         int, typer.Option(min=1, max=4096, help="Repair packets this far out of order.")
     ] = 64,
     socket_bytes: Annotated[int, options.size("UDP: the buffer to ask for.")] = 128 << 20,
+    gro: Annotated[
+        bool, typer.Option("--gro", help="UDP: faster, but kernel_drops then counts bundles.")
+    ] = False,
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="A capture's destination port.")
     ] = None,
@@ -109,6 +112,7 @@ def produce(
             idle_timeout=idle_timeout,
             reorder_window=reorder_window,
             socket_bytes=min(socket_bytes, 2**30 - 1),
+            gro=gro,
             port=port,
         )
         try:

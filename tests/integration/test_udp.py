@@ -59,11 +59,14 @@ def counted(counter, size=64):
     return struct.pack(">2xH4x", counter) + bytes([counter % 255 + 1]) * size
 
 
+@pytest.mark.parametrize("gro", [[], ["--gro"]], ids=["plain", "gro"])
 @pytest.mark.parametrize("framing", ["raw", COUNTER, "gnuradio", "vita49"])
-def test_send_reaches_produce_byte_for_byte(device, framing, listen, command, tmp_path):
+def test_send_reaches_produce_byte_for_byte(device, framing, gro, listen, command, tmp_path):
     (tmp_path / "x.bin").write_bytes(DATA)
     shared = ["--framing", framing, "--format", "ci16_be", "--sample-rate", 1e6]
-    producer, reader, port = listen(*shared, "--block-bytes", 10_000, "--slots", 64, device=device)
+    producer, reader, port = listen(
+        *shared, *gro, "--block-bytes", 10_000, "--slots", 64, device=device
+    )
     options = ["--source", tmp_path / "x.bin", "--payload-bytes", 1200, *shared]
     sent = command("send", f"udp://127.0.0.1:{port}", *options).end().succeeded()
     if framing == "gnuradio":  # Its empty datagrams end the stream.

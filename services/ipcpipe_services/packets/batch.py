@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .framing import Bytes
 
-_SHORTEST_ROW = 32  # Any header's fields can be read from any row, however short its packet.
+SHORTEST_ROW = 32  # Any header's fields can be read from any row, however short its packet.
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Batch:
     @classmethod
     def of(cls, packets: list[bytes]) -> "Batch":
         lengths = [len(packet) for packet in packets]
-        width = max([_SHORTEST_ROW, *lengths])
+        width = max([SHORTEST_ROW, *lengths])
         joined = b"".join(packet.ljust(width, b"\0") for packet in packets)
         return cls(np.frombuffer(joined, np.uint8).reshape(-1, width), np.array(lengths, np.int64))
 

@@ -8,6 +8,7 @@ import socket
 import struct
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..outcome import Failure
 from ..terminal import log
@@ -78,6 +79,11 @@ class Receiver:
             count, payload_bytes = min(BATCH, len(landing.payloads)), landing.payloads.shape[1]
             self._split_at(landing.header_bytes, payload_bytes)
             self._iovecs[:, _PAYLOAD, 0] = landing.payloads.ctypes.data + self._payload_offsets
+        lengths = self._receive_messages(count)
+        return None if lengths is None else Batch(self._rows[: len(lengths)], lengths, landing)
+
+    def _receive_messages(self, count: int) -> NDArray[np.int64] | None:
+        """Returns their lengths."""
         fd = self._socket.fileno()
         got = _libc.recvmmsg(fd, self._messages_at, count, int(socket.MSG_DONTWAIT), None)
         if got < 0:
@@ -85,7 +91,7 @@ class Receiver:
             if code in (errno.EAGAIN, errno.EINTR):
                 return None
             raise OSError(code, os.strerror(code))
-        return Batch(self._rows[:got], self._messages[:got, _LENGTH], landing)
+        return self._messages[:got, _LENGTH]
 
     def _split_at(self, header_bytes: int, payload_bytes: int) -> None:
         if self._split == (header_bytes, payload_bytes):

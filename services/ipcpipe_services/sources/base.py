@@ -23,6 +23,7 @@ class SourceOptions:
     idle_timeout: float | None = None
     reorder_window: int = 64
     socket_bytes: int = 128 << 20
+    gro: bool = False
     port: int | None = None
 
 

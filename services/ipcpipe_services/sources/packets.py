@@ -12,6 +12,7 @@ from ..intake import Intake
 from ..outcome import BadUsage, Failure, Summary
 from ..packets.address import Address
 from ..packets.batch import Batch
+from ..packets.bundles import BundleReceiver
 from ..packets.capture import datagrams
 from ..packets.framing import Framing
 from ..packets.ingest import FramedIngest, RawIngest
@@ -127,7 +128,8 @@ class Udp(PacketSource):
         self._early: list[bytes] = []
         self._reported_loss, self._next_report = (0, 0, 0), 0.0
         with ExitStack() as undo:
-            self._receiver = Receiver(Address.parse(text), options.socket_bytes)
+            kind = BundleReceiver if options.gro else Receiver
+            self._receiver = kind(Address.parse(text), options.socket_bytes)
             undo.callback(self._receiver.close)
             self._wait_for_context(stop)
             self._describe(port=self._receiver.port)
