@@ -40,12 +40,13 @@ class Endpoint:
     deadlock on, or that an interrupt could leave held."""
 
     _role: str
+    _closed_because: str | None = "never opened"  # For `__del__`, if `__init__` is interrupted.
 
     def __init__(self, description: Description, device: str) -> None:
         self._description = description
         self._device_name = device
         self._turn: dict[int, tuple[int]] = {}  # Key 0: the call in progress, and its thread.
-        self._closed_because: str | None = None
+        self._closed_because = None
         self._changing = False  # Set once a call has begun to change state.
         self._teardown_owed = False
         self._torn_down = False

@@ -1,8 +1,10 @@
 """A kernel that holds a seat itself, and the threads that see to its ending."""
 
 import atexit
+import numbers
 import threading
 import time
+from _thread import LockType
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from importlib.resources import files
@@ -27,6 +29,9 @@ _GRACE_SECONDS = 5.0
 # Starting or ending a second one would wait for the first: CUDA synchronises to load and unpin.
 _turn = threading.Lock()
 
+# The steps, and a lock whose first taker runs them.
+Teardown = tuple[ExitStack, LockType]
+
 
 def resident_header() -> str:
     """The CUDA source to put in front of a resident kernel's own."""
@@ -50,7 +55,7 @@ def resident(
     """
     name, label = check_name(name), arguments.check_label(label)
     timeout = arguments.check_timeout(timeout)
-    if not isinstance(seconds, int | float) or not 0 < seconds <= _LONGEST_SECONDS:
+    if not isinstance(seconds, numbers.Real) or not 0 < float(seconds) <= _LONGEST_SECONDS:
         raise ValueError(f"seconds must be above 0 and at most 1e9, not {seconds!r}")
     if arguments.check_count("threads", threads, 32, 1024) % 32:
         raise ValueError(f"threads must be a multiple of 32, not {threads}")
@@ -61,19 +66,25 @@ def resident(
         raise RingError(
             "this process already runs a resident kernel. Close that first, or use another process."
         )
-    with ExitStack() as steps:
+    steps, owner, on_gpu = ExitStack(), threading.Lock(), None
+    try:
         steps.callback(_turn.release)
-        try:
-            device, on_gpu = resident_kernel(kernel, threads, shared_bytes)
-            steps.callback(on_gpu.close)
-            feed, _ = join(Wishes(name, label, "cpu", resident_on=device), timeout)
-            steps.callback(feed.close)
-            steps.callback(on_gpu.halt)
-            feed.words[feed.seat.thread_word] = 0  # It reads on, whatever this thread waits for.
-            on_gpu.launch(_mapped(feed), seconds, args)
-        except DeviceError as error:
+        device, on_gpu = resident_kernel(kernel, threads, shared_bytes)
+        steps.callback(on_gpu.close)
+        feed, _ = join(Wishes(name, label, "cpu", resident_on=device), timeout)
+        steps.callback(feed.close)
+        steps.callback(on_gpu.halt)
+        feed.words[feed.seat.thread_word] = 0  # It reads on, whatever this thread waits for.
+        on_gpu.launch(_mapped(feed), float(seconds), args)
+        return Resident(feed, on_gpu, device, float(seconds), (steps, owner))
+    except BaseException as error:
+        if owner.acquire(blocking=False):  # Or else the Resident's thread has the teardown.
+            steps.close()
+        elif on_gpu is not None:
+            on_gpu.stop_at(0)
+        if isinstance(error, DeviceError):
             raise RingError(f"no resident kernel can read ring {name!r}: {error}.") from None
-        return Resident(feed, on_gpu, device, seconds, steps.pop_all())
+        raise
 
 
 class Resident(Endpoint):
@@ -82,16 +93,20 @@ class Resident(Endpoint):
     _role = "resident reader"
 
     def __init__(
-        self, feed: Feed, kernel: ResidentKernel, device: str, seconds: float, teardown: ExitStack
+        self, feed: Feed, kernel: ResidentKernel, device: str, seconds: float, teardown: Teardown
     ) -> None:
         self._kernel = kernel
         self._seconds = seconds
         self._stopping = self._reported = False
         self._failure: tuple[type[RingError], str] | None = None
         self._last_drop = 0
-        super().__init__(feed.segment.description, device)
         self._ended = threading.Event()
-        threading.Thread(target=self._see_out, args=(feed, teardown), daemon=True).start()
+        try:
+            super().__init__(feed.segment.description, device)
+            threading.Thread(target=self._see_out, args=(feed, *teardown), daemon=True).start()
+        except BaseException:
+            self._closed_because, self._torn_down = "never started", True
+            raise
 
     @property
     def running(self) -> bool:
@@ -108,9 +123,13 @@ class Resident(Endpoint):
         """Wait for the kernel to end.
 
         Raises WriterLost if that was why. Raises RingTimeout if its `seconds` ran out, or if
-        `timeout` did, which leaves it `running`.
+        `timeout` did, which leaves it `running`. Ctrl-C stops it.
         """
-        self._call(self._wait, timeout)
+        try:
+            self._call(self._wait, timeout)
+        except (KeyboardInterrupt, SystemExit):
+            self.stop()
+            raise
 
     def stop(self) -> None:
         """End the kernel after its current block. A signal handler or another thread may call."""
@@ -154,7 +173,9 @@ class Resident(Endpoint):
                 f"{_GRACE_SECONDS:g} s. It keeps its seat until it does, or this process ends."
             )
 
-    def _see_out(self, feed: Feed, teardown: ExitStack) -> None:
+    def _see_out(self, feed: Feed, teardown: ExitStack, owner: LockType) -> None:
+        if not owner.acquire(blocking=False):
+            return
         over = threading.Event()
         relay = threading.Thread(target=self._relay_ending, args=(feed, over), daemon=True)
         try:

@@ -118,7 +118,7 @@ class ResidentKernel(Protocol):
         """Have it end instead of reading this block or a later one. Only stores a word."""
 
     def wait(self) -> None:
-        """Sleep until it has ended."""
+        """Sleep until it has ended. For a thread of its own."""
 
     def ran_out_of_time(self) -> bool: ...
     def counts(self) -> list[int]:

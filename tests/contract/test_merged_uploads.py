@@ -24,7 +24,7 @@ def link(cuda, make_writer, monkeypatch):
         send_copy(self, first, last, last_bytes)
 
     monkeypatch.setattr(uploads, "_BACKLOG_BYTES", 1)
-    monkeypatch.setattr(uploads, "time", SimpleNamespace(sleep=lambda _: timer.wait(30)))
+    monkeypatch.setattr(uploads, "time", SimpleNamespace(sleep=lambda _: timer.wait()))
     monkeypatch.setattr(uploads.Uploads, "_send", counting)
     gate, writer = gpu.Gate(), make_writer(cuda, slots=SLOTS)
     writer._outlet.exporter._uploads.stream = gate.stream.ptr
@@ -44,6 +44,7 @@ def test_batches_end_at_short_blocks_and_the_wrap_and_arrive_whole(link, make_pe
                 link.writer.write(full(value, rows), timeout=30)
         assert link.copies == [1] * BACKLOG + [BATCH, 2] + [BATCH] * 4 + [2]
         assert peer(f"take(reader, {SLOTS})") == list(values)
+        peer("gpu.cupy().cuda.runtime.deviceSynchronize()")  # A writer that waits also flushes.
 
 
 def test_a_block_is_not_ready_before_its_batch(link, make_peer):
@@ -62,14 +63,11 @@ def test_a_block_is_not_ready_before_its_batch(link, make_peer):
     assert peer("take(reader, 3)") == [BACKLOG, BACKLOG + 1, BACKLOG + 2]
 
 
-@pytest.mark.parametrize("then", ["nothing", "close"])
-def test_the_last_blocks_of_a_burst_need_no_further_call(link, then, make_reader):
+def test_the_last_blocks_of_a_burst_need_no_further_call(link, make_reader):
     reader, values = make_reader(), range(BACKLOG + 2)
     with link.gate:
         send(link.writer, *values)
     link.timer.set()
-    if then == "close":
-        link.writer.close()
     assert take(reader, len(values)) == list(values)
 
 
@@ -83,3 +81,11 @@ def test_a_slot_is_not_refilled_under_its_batch(link):
         assert not any(map(link.writer._outlet.exporter.is_idle, range(SLOTS)))
         with pytest.raises(ipcpipe.RingTimeout, match="own GPU work"):
             link.writer.claim(timeout=0)
+
+
+def test_close_sends_what_the_timer_has_not(link, make_reader):
+    reader, values = make_reader(), range(BACKLOG + 2)
+    with link.gate:
+        send(link.writer, *values)
+    link.writer.close()
+    assert take(reader, len(values)) == list(values)

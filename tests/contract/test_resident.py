@@ -2,13 +2,14 @@
 
 import re
 import signal
+import threading
 
 import pytest
 
 import ipcpipe
 from tests.support.peer import PeerError
 from tests.support.resident import FAULT, FIELDS, HOLD, QUIT, Logger
-from tests.support.rings import ROWS, full, send, take, wait_until
+from tests.support.rings import ROWS, full, send, small_ring, take, wait_until
 
 LOGGER = "from tests.support.resident import *; logger = Logger()"
 
@@ -97,22 +98,53 @@ def test_a_kernel_may_return_early(logger, name, make_writer):
     assert running.totals.blocks == 0
 
 
-def test_ctrl_c_ends_it(cuda, name, make_writer, make_peer):
+@pytest.mark.parametrize("where", ["in the block", "in a bare wait"])
+def test_ctrl_c_ends_it(cuda, name, where, make_writer, make_peer):
     _, peer = make_writer("cpu"), make_peer()
     peer(f"{LOGGER}; signal.signal(signal.SIGINT, signal.default_int_handler)")
-    peer.start("""
+    peer("""
         import threading
+        running = logger.start(name)
         def interrupt():
             wait_until(lambda: is_inside_a_call(running))
             os.kill(os.getpid(), signal.SIGINT)
-        with logger.start(name) as running:
-            threading.Thread(target=interrupt).start()
-            running.wait()
     """)
+    code = {
+        "in the block": "with running: signal.raise_signal(signal.SIGINT)",
+        "in a bare wait": "threading.Thread(target=interrupt).start(); running.wait()",
+    }
     with pytest.raises(PeerError, match="KeyboardInterrupt"):
-        peer.result()
-    assert peer("running.running") is False
+        peer(code[where])
+    peer("wait_until(lambda: not running.running); running.close()")  # Or it reports its deadline.
     assert ipcpipe.status(name).readers == ()
+
+
+@pytest.mark.parametrize("thread_starts", [False, True])
+def test_an_interrupted_start_leaves_nothing(logger, name, thread_starts, make_writer, monkeypatch):
+    writer, start = make_writer("cpu", slots=1), threading.Thread.start
+
+    def interrupted(thread):
+        if "_see_out" not in thread.name:
+            return start(thread)
+        if thread_starts:
+            start(thread)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(threading.Thread, "start", interrupted)
+        logger.start(name)
+    wait_until(lambda: not ipcpipe._resident._turn.locked())
+    assert ipcpipe.status(name).readers == ()
+    with logger.start(name):
+        send(writer, 1, 2)
+
+
+def test_closing_another_ring_does_not_wait_for_it(logger, name, make_writer):
+    writer, other = make_writer("cpu"), small_ring(f"{name}.b", "cuda")
+    with logger.start(name) as running:
+        other.close()
+        send(writer, 1)
+        wait_until(lambda: running.totals.blocks)
 
 
 @pytest.mark.parametrize("how", ["kill", "exit"])

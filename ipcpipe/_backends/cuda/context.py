@@ -1,6 +1,7 @@
 """This process's standing with CUDA: which GPU is current, and how its errors are reported."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -32,6 +33,36 @@ def on_gpu(ordinal: int, action: str) -> Iterator[None]:
         raise DeviceError(f"CUDA could not {action} ({error})") from error
 
 
+class CleanUps:
+    """Freeing and unpinning wait for every kernel, so they are put off while one is resident."""
+
+    def __init__(self) -> None:
+        self._is_paused = False
+        self._owed: deque[Callable[[], None]] = deque()
+
+    def run(self, step: Callable[[], None]) -> None:
+        if not self._is_paused:
+            step()
+            return
+        self._owed.append(step)
+        self._catch_up()  # In case the pause has just ended.
+
+    def pause(self) -> None:
+        self._is_paused = True
+
+    def resume(self) -> None:
+        self._is_paused = False
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        with suppress(IndexError):
+            while not self._is_paused:
+                self._owed.popleft()()
+
+
+clean_ups = CleanUps()
+
+
 def when_dropped(owner: object, ordinal: int, free: Callable[..., None], *args: Any) -> Any:
     """Call `free` once `owner` has gone, or when the result is called.
 
@@ -44,6 +75,6 @@ def when_dropped(owner: object, ordinal: int, free: Callable[..., None], *args: 
             with suppress(DeviceError), on_gpu(ordinal, "clean up"):  # Lost with its context.
                 free(*args)
 
-    finalizer = finalize(owner, run)
+    finalizer = finalize(owner, clean_ups.run, run)
     finalizer.atexit = False
     return finalizer

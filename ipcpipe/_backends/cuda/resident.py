@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..interface import DeviceError, MappedRing
-from .context import CudaError, on_gpu, runtime
+from .context import CudaError, clean_ups, on_gpu, runtime
 from .streams import failed
 
 _PORTABLE_AND_MAPPED = 3
@@ -53,6 +53,7 @@ class CudaResident:
             )
             seat = self._map(self._control)
             cupy.cuda.get_current_stream().synchronize()  # Whatever fills the arguments.
+            clean_ups.pause()
             self._kernel(
                 (1,),
                 (self._threads,),
@@ -72,6 +73,7 @@ class CudaResident:
 
     def wait(self) -> None:
         try:
+            runtime.setDevice(self._ordinal)  # A new thread would start a context on GPU 0.
             self._ended.synchronize()
         except CudaError as error:
             raise failed(error) from error
@@ -89,6 +91,7 @@ class CudaResident:
 
     def close(self) -> None:
         self._args = ()
+        clean_ups.resume()
         while self._pinned:
             array = self._pinned.pop()
             with suppress(DeviceError), on_gpu(self._ordinal, "unpin"):  # Lost with its context.

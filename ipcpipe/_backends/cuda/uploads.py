@@ -7,7 +7,7 @@ from queue import SimpleQueue
 
 from ..._protocol.ordering import keep_order
 from ..interface import DeviceError
-from .context import CudaError, on_gpu, runtime
+from .context import CudaError, runtime
 from .streams import failed
 
 _copy, _copy_2d = runtime.memcpyAsync, runtime.memcpy2DAsync
@@ -74,7 +74,14 @@ class Uploads:
         cover = self._covers[slot]
         return cover != UNSENT and not _query(self._events[cover - 1 if cover else slot])
 
+    def flush(self) -> None:
+        with self._lock:
+            if self._unsent:
+                self._send_unsent()
+
     def close(self) -> None:
+        with self._lock:
+            self._unsent.clear()
         self._alarms.put(False)
         self._covers.release()
 
@@ -100,11 +107,10 @@ class Uploads:
         self._unsent.clear()
 
     def _send_stragglers(self) -> None:
-        """For a writer that goes quiet. It learns of a failure here by its own next call."""
+        """For a writer that goes quiet. It meets any failure here again, when it next flushes."""
         while self._alarms.get():
             time.sleep(_LONGEST_WAIT)
-            with self._lock, suppress(DeviceError):
-                self._alarm_is_set = False
-                if self._unsent:
-                    with on_gpu(self._ordinal, "upload a block"):
-                        self._send_unsent()
+            self._alarm_is_set = False
+            with suppress(DeviceError, CudaError):
+                runtime.setDevice(self._ordinal)
+                self.flush()
