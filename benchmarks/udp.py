@@ -11,7 +11,6 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 
 import numpy as np
 import spead2
@@ -29,22 +28,16 @@ from .udp_load import RECEIVING_CORE, send_in_turns
 COUNTER = "header=8,offset=0,type=u64le"
 SOCKET_BYTES = 128 << 20
 BLOCK_BYTES = 4 << 20
-SETTLE_SECONDS = 0.3
+CATCH_UP_SECONDS = 0.05
 FORK = multiprocessing.get_context("fork")  # This process never touches CUDA.
 
-# Send at a rate for a time. Returns the payload Gb/s really sent, or None if any was lost.
-Trial = Callable[[float, float], float | None]
+# One sends so many bytes a second for a time, and says how many it did. The other says how many
+# have been received in all.
+Rig = tuple[Callable[[float, float], int], Callable[[], int]]
 
 
 def samples(nbytes: int) -> np.ndarray:
     return np.random.default_rng(1).integers(0, 256, nbytes, np.uint8)
-
-
-def send_counted(port: int, payload: int, gbps: float, seconds: float, first: int = 0) -> Any:
-    """Returns the packets sent, and their rate."""
-    packets = send_in_turns(port, payload, gbps * 1e9 / 8, seconds, first)
-    time.sleep(SETTLE_SECONDS)
-    return packets, packets * payload * 8e-9 / seconds
 
 
 def add_up(reader: ipcpipe.Reader) -> None:
@@ -53,10 +46,10 @@ def add_up(reader: ipcpipe.Reader) -> None:
 
 
 @contextmanager
-def through_ipcpipe(payload: int, device: str, *more: str) -> Iterator[Trial]:
+def through_ipcpipe(payload: int, device: str, *more: str) -> Iterator[Rig]:
     ring, sent = f"udp-{os.getpid()}", 0
     options = f"--source udp://127.0.0.1:0 --framing counter:{COUNTER} --format ru8 --readers 1"
-    options += f" --block-bytes {BLOCK_BYTES} --device {device}"
+    options += f" --block-bytes {BLOCK_BYTES} --flush-after 0.02 --device {device}"
     with (
         Child("produce", ring, *options.split(), *more),
         Child("consume", ring, "benchmarks.udp:add_up") as consumer,
@@ -65,22 +58,25 @@ def through_ipcpipe(payload: int, device: str, *more: str) -> Iterator[Trial]:
             consumer.has_ended()
         os.sched_setaffinity(ipcpipe.status(ring).pid, {RECEIVING_CORE})
 
-        def trial(gbps: float, seconds: float) -> float | None:
-            nonlocal sent
-            before = ipcpipe.status(ring)
-            packets, rate = send_counted(before.metadata["port"], payload, gbps, seconds, sent)
-            sent += packets
-            after = ipcpipe.status(ring)
-            arrived = after.rows - after.missing_rows - before.rows + before.missing_rows
-            return rate if arrived == packets * payload and not after.readers[0].lag else None
+        port = ipcpipe.status(ring).metadata["port"]
 
-        trial(1, 0.1)
+        def send(rate: float, seconds: float) -> int:
+            nonlocal sent
+            packets = send_in_turns(port, payload, rate, seconds, sent)
+            sent += packets
+            return packets * payload
+
+        def received() -> int:
+            status = ipcpipe.status(ring)
+            return status.rows - status.missing_rows - status.readers[0].lag * BLOCK_BYTES
+
+        send(1e8, 0.1)
         while ipcpipe.status(ring).readers[0].lag:  # Its kernel is being compiled.
             consumer.has_ended()
-        yield trial
+        yield send, received
 
 
-def through_ipcpipe_with_gro(payload: int, device: str) -> AbstractContextManager[Trial]:
+def through_ipcpipe_with_gro(payload: int, device: str) -> AbstractContextManager[Rig]:
     return through_ipcpipe(payload, device, "--gro")
 
 
@@ -106,7 +102,7 @@ def in_another_process(receive: Callable[[np.ndarray], None]) -> Iterator[np.nda
 
 
 @contextmanager
-def bare_recvmmsg(payload: int, _: str) -> Iterator[Trial]:
+def bare_recvmmsg(payload: int, _: str) -> Iterator[Rig]:
     def receive(words: np.ndarray) -> None:
         receiver = Receiver(Address.parse("udp://127.0.0.1:0"), SOCKET_BYTES)
         slots, at = samples(256 << 20).reshape(-1, payload), 0
@@ -120,16 +116,14 @@ def bare_recvmmsg(payload: int, _: str) -> Iterator[Trial]:
 
     with in_another_process(receive) as words:
 
-        def trial(gbps: float, seconds: float) -> float | None:
-            before = words[1]
-            packets, rate = send_counted(words[0], payload, gbps, seconds)
-            return rate if words[1] - before == packets else None
+        def send(rate: float, seconds: float) -> int:
+            return payload * send_in_turns(int(words[0]), payload, rate, seconds, 0)
 
-        yield trial
+        yield send, lambda: payload * int(words[1])
 
 
 @contextmanager
-def through_spead2(payload: int, _: str) -> Iterator[Trial]:
+def through_spead2(payload: int, _: str) -> Iterator[Rig]:
     """Its own protocol and sender, with heaps as large as our blocks."""
     packet_bytes = payload + 40
 
@@ -150,41 +144,53 @@ def through_spead2(payload: int, _: str) -> Iterator[Trial]:
         heaps = [spead2.send.HeapReference(items.get_heap(descriptors="none", data="all"))] * 8
         sent = 0
 
-        def trial(gbps: float, seconds: float) -> float | None:
+        def send(rate: float, seconds: float) -> int:
             nonlocal sent
-            rate = gbps * 1e9 / 8 * packet_bytes / payload
+            rate *= packet_bytes / payload
             config = spead2.send.StreamConfig(max_packet_size=packet_bytes, rate=rate, max_heaps=8)
             stream = spead2.send.UdpStream(spead2.ThreadPool(1), [("127.0.0.1", words[0])], config)
             stream.set_cnt_sequence(sent + 1, 1)
-            before, count, started = words[1], 0, time.monotonic()
+            count, started = 0, time.monotonic()
             while time.monotonic() - started < seconds:
                 stream.send_heaps(heaps, spead2.send.GroupMode.SERIAL)
                 count += len(heaps)
-            achieved = count * BLOCK_BYTES * 8e-9 / (time.monotonic() - started)
             sent += count
-            time.sleep(SETTLE_SECONDS)
-            return achieved if words[1] - before == count else None
+            return count * BLOCK_BYTES
 
-        yield trial
+        yield send, lambda: BLOCK_BYTES * int(words[1])
 
 
-def highest_rate(trial: Trial, seconds: float) -> str:
+def trial(rig: Rig, gbps: float, seconds: float) -> float | None:
+    """The payload Gb/s really sent. None if any was lost, or the receiver was falling behind."""
+    send, received = rig
+    before = None
+    while before != (before := received()):  # The last trial's backlog.
+        time.sleep(0.05)
+    nbytes = send(gbps * 1e9 / 8, seconds)
+    deadline = time.monotonic() + CATCH_UP_SECONDS
+    while received() - before != nbytes:
+        if time.monotonic() > deadline:
+            return None
+        time.sleep(0.002)
+    return nbytes * 8e-9 / seconds
+
+
+def highest_rate(rig: Rig, seconds: float) -> str:
     """Bisect with short trials, then step down until a full one passes."""
-    low, high = 0.0, 80.0
+    low, high = 0.0, 64.0
     for _ in range(6):
         middle = (low + high) / 2
-        sent = trial(middle, seconds / 20)
-        if sent is not None and sent < 0.95 * middle:
+        sent = trial(rig, middle, seconds / 25)
+        if is_senders_limit := sent is not None and sent < 0.95 * middle:
             low = sent
             break
         low, high = (low, middle) if sent is None else (middle, high)
-    else:
-        sent = None
-    note = "" if sent is None else ", all that the sender could send"
+    if not is_senders_limit:
+        low *= 0.92  # A short trial can end a little behind, and still pass.
     for _ in range(4):
-        if low and (sent := trial(low, seconds)) is not None:
-            return f"{sent:.1f} Gb/s{note}"
-        low, note = 0.85 * low, ""
+        if low and (sent := trial(rig, low, seconds)) is not None:
+            return f"{sent:.1f} Gb/s{', all that the sender could send' * is_senders_limit}"
+        low, is_senders_limit = 0.85 * low, False
     return f"loss at every rate down to {low / 0.85:.1f} Gb/s"
 
 
@@ -192,8 +198,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--payloads", nargs="+", type=int, default=[8192, 1024])
     args = parser.parse_args()
-    for payload in (8192, 1024):
+    for payload in args.payloads:
         for receiver in (through_ipcpipe, through_ipcpipe_with_gro, bare_recvmmsg, through_spead2):
-            with receiver(payload, args.device) as trial:
-                print(f"{payload} bytes, {receiver.__name__}: {highest_rate(trial, args.seconds)}")
+            with receiver(payload, args.device) as rig:
+                print(f"{payload} bytes, {receiver.__name__}: {highest_rate(rig, args.seconds)}")
