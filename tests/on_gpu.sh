@@ -9,7 +9,7 @@ export PYTHONPATH=$PWD:$PWD/services${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED
     2>&1 | tail -n 1 | grep . && exit 1
 
 failed=()
-for step in ${*:-tests alone chaos bench both_ways endurance udp peers resident spectrum}; do
+for step in ${*:-tests alone chaos bench both_ways endurance udp peers resident spectrum block_costs}; do
     case $step in
         tests) command=(240 pytest -q --gpu -m 'not alone' -n 6 --dist worksteal --tb=short) ;;
         alone) command=(120 pytest -q --gpu -m alone --tb=short -s) ;;
@@ -21,6 +21,7 @@ for step in ${*:-tests alone chaos bench both_ways endurance udp peers resident 
         peers) command=(600 benchmarks.peers) ;;
         resident) command=(60 benchmarks.resident) ;;
         spectrum) command=(60 benchmarks.spectrum) ;;
+        block_costs) command=(60 benchmarks.block_costs) ;;
         *) echo "there is no step '$step'" >&2; exit 2 ;;
     esac
     echo "== $step, at $SECONDS s"

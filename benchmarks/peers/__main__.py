@@ -86,7 +86,7 @@ def main() -> None:
     sizes = [4 << 10, 64 << 10, 1 << 20, 16 << 20, 64 << 20]
     parser.add_argument("--sizes", nargs="+", type=int, default=sizes, help="in bytes")
     parser.add_argument("--readers", nargs="+", type=int, default=[1, 4, 8])
-    parser.add_argument("--seconds", type=float, default=0.25, help="of each repeat")
+    parser.add_argument("--seconds", type=float, default=0.2, help="of each repeat")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--limit", type=float, default=120, help="seconds for each transport")
     parser.add_argument("--output", type=Path, help="every measurement, as lines of JSON")
