@@ -88,7 +88,8 @@ def produce(
     ] = 64,
     socket_bytes: Annotated[int, options.size("UDP: the buffer to ask for.")] = 128 << 20,
     gro: Annotated[
-        bool, typer.Option("--gro", help="UDP: faster, but kernel_drops then counts bundles.")
+        bool,
+        typer.Option("--gro", help="UDP: faster for small packets; kernel_drops counts bundles."),
     ] = False,
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="A capture's destination port.")

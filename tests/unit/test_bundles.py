@@ -9,8 +9,7 @@ import pytest
 from ipcpipe_services.packets.address import Address
 from ipcpipe_services.packets.batch import Landing
 from ipcpipe_services.packets.bundles import BundleReceiver
-
-UDP_SEGMENT = 103
+from ipcpipe_services.packets.transmitter import UDP_SEGMENT
 
 
 def send_some(rng, sender):

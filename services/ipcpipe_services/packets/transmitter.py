@@ -11,7 +11,7 @@ from ..stopping import Stop
 from .address import Address
 from .framing import MAX_DATAGRAM, Bytes, Framing
 
-_UDP_SEGMENT, _MOST_SEGMENTS = 103, 64
+UDP_SEGMENT, MOST_SEGMENTS = 103, 64
 _BURST_SECONDS = 0.0005
 
 
@@ -27,13 +27,13 @@ class Transmitter:
         self._number = 0
         self._started: float | None = None
         size = framing.header_bytes + payload_bytes
-        burst = min(_MOST_SEGMENTS, MAX_DATAGRAM // size)
+        burst = min(MOST_SEGMENTS, MAX_DATAGRAM // size)
         self._burst = max(1, min(burst, int(rate * _BURST_SECONDS / size))) if rate else burst
         self._staging = np.zeros((self._burst * 16, size), np.uint8)
         self._socket = socket.socket(address.family, socket.SOCK_DGRAM)
         address.aim(self._socket)
         if self._burst > 1:
-            self._socket.setsockopt(socket.IPPROTO_UDP, _UDP_SEGMENT, size)
+            self._socket.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, size)
 
     def send(self, payloads: Bytes, stop: Stop) -> None:
         """One row a packet."""
@@ -42,9 +42,9 @@ class Transmitter:
             some = payloads[start : start + len(self._staging)]
             packets = self._staging[: len(some), : header + some.shape[1]]
             packets[:, header:] = some
-            self.send_in_place(packets, stop)
+            self._send_staged(packets, stop)
 
-    def send_in_place(self, packets: Bytes, stop: Stop) -> None:
+    def _send_staged(self, packets: Bytes, stop: Stop) -> None:
         """Each row has its payload, after room for the header."""
         self._framing.write_headers(packets, self._number, self._rows)
         self._number += len(packets)
@@ -77,6 +77,6 @@ class Transmitter:
             if self._burst == 1 or error.errno not in (errno.EINVAL, errno.EMSGSIZE, errno.EIO):
                 raise Failure(f"cannot send to {self._address}: {error.strerror}.") from None
             self._burst = 1  # The packets exceed the MTU, or the device cannot cut them.
-            self._socket.setsockopt(socket.IPPROTO_UDP, _UDP_SEGMENT, 0)
+            self._socket.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, 0)
             return 0
         return len(packets)
