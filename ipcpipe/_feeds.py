@@ -47,7 +47,7 @@ class Feed:
     """Every block, in place. Nothing here waits for the writer: the Reader polls it."""
 
     rows_ahead = 0
-    _wakes_writer = True
+    _holds_slots = True
 
     def __init__(self, link: Link) -> None:
         self.segment = link.segment
@@ -116,6 +116,8 @@ class Feed:
         return block
 
     def take(self, block: ReadBlock) -> None:
+        if self.held:  # One that gathers blocks may need every slot that it has given back.
+            self.importer.releases.flush()
         block._tracker = self.importer.tracker
         self.held[block._seq] = block
         self.wanted = block._seq + 1
@@ -128,18 +130,19 @@ class Feed:
     def release(self, block: ReadBlock) -> None:
         block._reader = block._tracker = block._array = block._extended = None
         held = self.held
-        del held[block._seq]
+        may_wait = self._holds_slots and len(held) == 1  # Then every later release is a later slot.
         # Record, then announce: an earlier look would see the last lap's record.
-        self.importer.release(block._index, block._streams)
+        self.importer.releases.release(block._index, block._streams, may_wait)
+        del held[block._seq]
         keep_order()
         self.words[self.seat.cursor_word] = next(iter(held)) if held else self.wanted
-        if self._wakes_writer:
+        if self._holds_slots:
             fence()
             self._link.writer_bell.ring()
 
     def is_settled(self) -> bool:
         """Whether nothing of ours, held or queued, can still read the ring."""
-        return not self.held and all(map(self.importer.is_released, range(self._slots)))
+        return not self.held and all(map(self.importer.releases.is_done, range(self._slots)))
 
     def close(self) -> None:
         for block in self.held.values():
@@ -187,7 +190,7 @@ class LookaheadFeed(Feed):
 class LossyFeed(Feed):
     """Private copies, checked after they are made. It holds nothing of the ring's."""
 
-    _wakes_writer = False
+    _holds_slots = False
     _torn = (-1, 0)  # The head and the time when a copy was last overwritten.
 
     def poll(self) -> ReadBlock | Pending:
@@ -238,7 +241,7 @@ class LossyFeed(Feed):
     def _free_buffer(self) -> int | None:
         held = {block._index for block in self.held.values()}
         for index in range(min(len(held) + _LOSSY_QUEUE, self._slots)):
-            if index not in held and self.importer.is_released(index):
+            if index not in held and self.importer.releases.is_done(index):
                 return index
         return None
 

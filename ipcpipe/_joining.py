@@ -70,7 +70,7 @@ def try_to_join(wishes: Wishes, previous: Description | None) -> tuple[Feed, Dev
             undo.callback(listener.close)
         except (posix_ipc.ExistentialError, FileNotFoundError):
             return None
-        importer = _import(segment, device, wishes)
+        importer = _import(segment, seat, device, wishes)
         if importer is None:
             return None
         undo.callback(importer.close)
@@ -132,7 +132,7 @@ def _find_device(wishes: Wishes, ring: Description) -> Device:
         ) from None
 
 
-def _import(segment: Segment, device: Device, wishes: Wishes) -> Importer | None:
+def _import(segment: Segment, seat: Seat, device: Device, wishes: Wishes) -> Importer | None:
     lease = None
     if device.uuid is not None:
         # A file of its own, because it may outlive the seat: it goes with the last view.
@@ -144,7 +144,8 @@ def _import(segment: Segment, device: Device, wishes: Wishes) -> Importer | None
     if not _is_live(segment):
         return None
     try:
-        return device.importer(host_slots(segment), segment.handles(None), wishes.stream, lease)
+        slots, handles = host_slots(segment), segment.handles(None)
+        return device.importer(slots, handles, wishes.stream, lease, seat.unrecorded())
     except DeviceError as error:
         problem = str(error)
     give_up = time.monotonic() + _DYING_SECONDS

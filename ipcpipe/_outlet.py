@@ -55,7 +55,11 @@ class Outlet:
                     words[HELD_BY] = reader.cursor_word
                     return reader, reader.info.is_resident
                 keep_order()
-                if reader.releases is not None and not reader.releases.is_done(slot):
+                if reader.releases is None:
+                    continue
+                unrecorded = words[reader.unrecorded_word] == slot + 1
+                keep_order()
+                if unrecorded or not reader.releases.is_done(slot):
                     words[HELD_BY] = reader.cursor_word
                     return reader, True
             words[HELD_BY] = 0

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .interface import Array, HostSlots, PeerEvents, Streams, StreamTracker
+from .interface import Array, HostSlots, PeerEvents, ReleaseRecorder, Streams, StreamTracker
 
 
 class HostTracker:
@@ -57,6 +57,19 @@ class CpuExporter:
         self.views = []
 
 
+class CpuReleases:
+    """Nothing is queued on the CPU, so a release is complete at once."""
+
+    def release(self, index: int, streams: Streams, may_wait: bool) -> None:
+        pass
+
+    def flush(self) -> None:
+        pass
+
+    def is_done(self, index: int) -> bool:
+        return True
+
+
 class CpuImporter:
     def __init__(self, slots: HostSlots) -> None:
         blocks = _read_only(slots.blocks())
@@ -64,6 +77,7 @@ class CpuImporter:
         self.views = list(blocks)
         self.all_rows: Array = blocks.reshape(-1, *slots.shape[1:])
         self.tracker: StreamTracker = HostTracker()
+        self.releases: ReleaseRecorder = CpuReleases()
         self._download_flags = slots.download_flags if slots.filled_on_gpu else None
         self._buffers: dict[int, Array] = {}
 
@@ -76,12 +90,6 @@ class CpuImporter:
         joined = self._buffers[index][: sum(rows for _, rows in parts)]
         np.concatenate([self.views[slot][:rows] for slot, rows in parts], out=joined)
         return _read_only(joined)
-
-    def release(self, index: int, streams: Streams) -> None:
-        pass
-
-    def is_released(self, index: int) -> bool:
-        return True
 
     def check_health(self) -> None:
         pass
@@ -100,7 +108,12 @@ class CpuDevice:
         return CpuExporter(slots)
 
     def importer(
-        self, slots: HostSlots, handles: list[bytes], stream: object, lease: object
+        self,
+        slots: HostSlots,
+        handles: list[bytes],
+        stream: object,
+        lease: object,
+        unrecorded: memoryview,
     ) -> CpuImporter:
         _refuse_stream(stream)
         return CpuImporter(slots)

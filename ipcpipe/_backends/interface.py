@@ -77,6 +77,16 @@ class Exporter(Protocol):
         """Let go of shared memory. What readers import lasts until this object is dropped."""
 
 
+class ReleaseRecorder(Protocol):
+    def release(self, index: int, streams: Streams, may_wait: bool) -> None:
+        """With `may_wait`, the record may be shared with the blocks that follow this one."""
+
+    def flush(self) -> None:
+        """Make the record that is waiting, if there is one."""
+
+    def is_done(self, index: int) -> bool: ...
+
+
 class Importer(Protocol):
     """A reader's end. `index` is a slot, or for a lossy reader a private buffer."""
 
@@ -84,6 +94,7 @@ class Importer(Protocol):
     views: list[Array]
     all_rows: Array  # Every slot's rows, end to end.
     tracker: StreamTracker
+    releases: ReleaseRecorder
 
     def is_ready(self, slot: int) -> bool:
         """Whether the latest record is complete. Meaningless until the writer announces it."""
@@ -91,8 +102,6 @@ class Importer(Protocol):
     def copy_rows(self, index: int, capacity: int, parts: list[tuple[int, int]]) -> Array:
         """Join the first rows of some slots, (slot, rows), in a private buffer, and wait."""
 
-    def release(self, index: int, streams: Streams) -> None: ...
-    def is_released(self, index: int) -> bool: ...
     def check_health(self) -> None: ...
     def close(self) -> None: ...
 
@@ -136,9 +145,17 @@ class Device(Protocol):
 
     def exporter(self, slots: HostSlots, stream: object) -> Exporter: ...
     def importer(
-        self, slots: HostSlots, handles: list[bytes], stream: object, lease: object
+        self,
+        slots: HostSlots,
+        handles: list[bytes],
+        stream: object,
+        lease: object,
+        unrecorded: memoryview,
     ) -> Importer:
-        """`lease` is kept until the last view of the imported memory has gone."""
+        """`lease` is kept until the last view of the imported memory has gone.
+
+        `unrecorded` is the seat's word that tells the writer of a release whose record is waiting.
+        """
 
     def begin_range(self, label: str) -> None:
         """Open a range on a profiler's timeline."""

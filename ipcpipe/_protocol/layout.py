@@ -7,7 +7,7 @@ from typing import Final
 # The magic, the version word and the OWNER and LIVE locks are the same in every version,
 # so that any release can recognise another's ring and replace a dead one.
 MAGIC = b"ipcpipe\0"
-VERSION = 1
+VERSION = 2
 
 PAGE = 4096
 WORD = 8
@@ -36,9 +36,10 @@ TICKETS = 256
 # A seat: its words, then a line of JSON about its occupant. Only the occupant stores them.
 SEAT_BYTES = 1024
 CURSOR, SKIPPED_BLOCKS, THREAD, RESIDENTS_SO_FAR = range(4)
+UNRECORDED = 4  # One more than a released slot whose event is still to be recorded, or 0.
 # A killed process's kernel may run on after its lock has gone, so each gets a cursor of its own.
-RESIDENT_CURSORS = range(4, 16)
-SEAT_INFO = 128
+RESIDENT_CURSORS = range(5, 17)
+SEAT_INFO = 192
 
 # Locked bytes. They are names for kernel locks, and unrelated to what is stored there.
 OWNER_LOCK, LIVE_LOCK, IMPORTER_LOCK, FIRST_SEAT_LOCK = range(4)

@@ -28,6 +28,7 @@ class Occupant:
     bell: Bell
     cursor_word: int
     thread_word: int
+    unrecorded_word: int
     releases: Releases | None
 
 
@@ -93,6 +94,7 @@ class Roster:
             self._bells[seat],
             seat_word(seat, info.cursor),
             seat_word(seat, layout.THREAD),
+            seat_word(seat, layout.UNRECORDED),
             self._import_releases(handles) if has_events else None,
         )
 

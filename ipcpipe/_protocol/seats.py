@@ -63,7 +63,7 @@ class Seat:
         line = json.dumps(vars(info), ensure_ascii=False).encode() + b"\n"
         segment.store(_info_offset(self.index), line)
         segment.store_handles(self.index, handles)
-        words[self.skipped_word] = 0
+        words[self.skipped_word] = words[seat_word(self.index, layout.UNRECORDED)] = 0
         words[self.thread_word] = get_ident()
         words[self.cursor_word] = words[layout.HEAD]
         keep_order()
@@ -71,6 +71,10 @@ class Seat:
         fence()  # JOIN: either the writer sees this ticket, or we see its new head.
         start = words[self.cursor_word] = words[layout.HEAD]
         return start
+
+    def unrecorded(self) -> memoryview:
+        word = seat_word(self.index, layout.UNRECORDED)
+        return self._segment.words[word : word + 1]
 
     def leave(self) -> None:
         self._vacate()

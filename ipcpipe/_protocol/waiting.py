@@ -11,7 +11,6 @@ TICK = 0.025
 
 _BELL_SPIN = 100e-6
 _EVENT_SPIN = 200e-6
-_LONGEST_EVENT_SLEEP = 0.005
 
 
 def deadline_after(timeout: float | None) -> float:
@@ -56,7 +55,7 @@ class Waiter:
         left = max(0.0, self.deadline - now)
         if listener is None:
             if waited > _EVENT_SPIN:
-                time.sleep(min(waited / 10, _LONGEST_EVENT_SLEEP, left))
+                time.sleep(min(waited / 10, TICK, left))
         elif waited > _BELL_SPIN or not self._bell_comes_soon:
             # Spinning saves the peer a system call, and pays only on a busy ring.
             listener.sleep(min(TICK, left))

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import ipcpipe
-from ipcpipe._backends.cuda import uploads
+from ipcpipe._backends.cuda import alarm, uploads
 from tests.support import gpu
 from tests.support.peer import PeerError
 from tests.support.rings import ROWS, full, send, take
@@ -24,7 +24,7 @@ def link(cuda, make_writer, monkeypatch):
         send_copy(self, first, last, last_bytes)
 
     monkeypatch.setattr(uploads, "_BACKLOG_BYTES", 1)
-    monkeypatch.setattr(uploads, "time", SimpleNamespace(sleep=lambda _: timer.wait()))
+    monkeypatch.setattr(alarm, "sleep", lambda _: timer.wait())
     monkeypatch.setattr(uploads.Uploads, "_send", counting)
     gate, writer = gpu.Gate(), make_writer(cuda, slots=SLOTS)
     writer._outlet.exporter._uploads.stream = gate.stream.ptr

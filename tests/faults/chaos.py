@@ -60,7 +60,7 @@ class Campaign:
             self.wait(lambda: all(board.lost_run[readers] == writer), "WriterLost")
             self.recoveries["writer"].append((max(board.lost_at[readers]) - killed_at) / 1e6)
         else:
-            goal = board.blocks[writer] + workers.MOST_SLOTS + 2
+            goal = board.blocks[writer] + workers.slots_of(writer) + 2
             self.wait(lambda: board.blocks[writer] >= goal, "the writer to go on")
             self.recoveries["reader"].append((time.monotonic_ns() - killed_at) / 1e6)
         os.waitpid(victim.pid, 0)

@@ -1,5 +1,6 @@
 """The writers and readers that the chaos campaign kills. Readers check all that they get."""
 
+import importlib
 import mmap
 import random
 import signal
@@ -12,7 +13,7 @@ from ipcpipe_services import pattern
 from tests.support import gpu
 
 BLOCK_BYTES = 1 << 18
-MOST_SLOTS = 8
+SLOTS = [2, 4, 8, 32]  # The last is deep enough for releases to merge.
 _RAMP = np.empty(BLOCK_BYTES + 4096, np.uint8)
 pattern.fill(_RAMP, 0)
 
@@ -31,13 +32,17 @@ def contents(run, seq, rows, ramp=_RAMP):
     return ramp[start : start + rows]
 
 
+def slots_of(run):
+    return random.Random(f"slots {run}").choice(SLOTS)
+
+
 def write(number, board, name, device):
     rng, leaving = random.Random(number), []
     signal.signal(signal.SIGTERM, lambda *_: leaving.append(True))
     on_gpu, fill = device != "cpu", rng.choice(["host", "host", "device"])
     stream = gpu.new_stream() if on_gpu else None
     ramp = gpu.cupy().asarray(_RAMP) if on_gpu and fill == "device" else _RAMP
-    options = {"slots": rng.choice([2, 4, MOST_SLOTS]), "metadata": {"run": number}}
+    options = {"slots": slots_of(number), "metadata": {"run": number}}
     with ipcpipe.create(
         name, BLOCK_BYTES, "u1", device=device, fill=fill, stream=stream, **options
     ) as writer:
@@ -62,6 +67,8 @@ def read(number, board, name, device, kind):
         "lookahead": {"lookahead": 100},
         "cpu": {"device": "cpu"},
     }[kind]
+    if device != "cpu" and number % 2:  # These blocks come too slowly to make runs unaided.
+        importlib.import_module("ipcpipe._backends.cuda.releases")._QUICK = 1
     while True:
         with ipcpipe.attach(name, label=kind, **options) as reader:
             checker = _Checker(board, reader, kind, device)
@@ -98,7 +105,7 @@ class _Checker:
         if self.reader.device != "cpu":
             gpu.dawdle(0.0002)  # So that a kill finds kernels pending, and a missed wait shows.
         self.queued.append((gpu.snapshot(block.extended), block.seq, block.rows))
-        if len(self.queued) > 2 * MOST_SLOTS or self.reader.device == "cpu":
+        if len(self.queued) > 2 * self.reader.slots or self.reader.device == "cpu":
             self._compare()
 
     def _compare(self):
@@ -114,5 +121,5 @@ class _Checker:
         assert not cleanly or self.board.closed[self.run], "a crash looked like the end"
         if self.next_seq is not None:
             # A crash may take with it only the blocks whose uploads were still queued.
-            unsure = MOST_SLOTS if self.uploads and not cleanly else 0
+            unsure = slots_of(self.run) if self.uploads and not cleanly else 0
             assert self.next_seq >= published - unsure, "published blocks were lost"

@@ -1,7 +1,6 @@
 """The races in docs/protocol.md, each forced by running the other side at the worst moment."""
 
 import itertools
-import sys
 from contextlib import suppress
 
 import pytest
@@ -13,6 +12,7 @@ from ipcpipe._protocol.locks import LockFile
 from ipcpipe._protocol.segment import Segment
 from tests.support import gpu
 from tests.support.gpu import Gate
+from tests.support.interrupts import interrupt_at
 from tests.support.rings import (
     files_of,
     is_inside_a_call,
@@ -173,27 +173,6 @@ def test_a_leaving_reader_waits_for_its_kernels(cuda, make_peer, make_reader, in
     closing.result(30)
     peer("send(writer, 2); writer.close()")
     assert value_of(seen) == 1
-
-
-def interrupt_at(step, call):
-    """Raise KeyboardInterrupt at the n-th place where Python could run a signal handler."""
-    places = itertools.count()
-
-    def profile(frame, event, _):
-        is_ours = frame.f_globals["__name__"].startswith("ipcpipe")
-        if frame.f_code.co_name == "<genexpr>":  # Finalising one looks like a call, too.
-            return
-        if is_ours and event in ("call", "c_return") and next(places) == step:
-            raise KeyboardInterrupt
-
-    sys.setprofile(profile)
-    try:
-        call()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.setprofile(None)
-    return False
 
 
 def test_ctrl_c_anywhere_in_a_write_loses_nothing_silently(device, name):

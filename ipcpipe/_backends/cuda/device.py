@@ -22,10 +22,15 @@ class CudaDevice:
             return CudaExporter(self._ordinal, slots, stream)
 
     def importer(
-        self, slots: HostSlots, handles: list[bytes], stream: object, lease: object
+        self,
+        slots: HostSlots,
+        handles: list[bytes],
+        stream: object,
+        lease: object,
+        unrecorded: memoryview,
     ) -> CudaImporter:
         with on_gpu(self._ordinal, "import the writer's memory"):
-            return CudaImporter(self._ordinal, slots, handles, stream, lease)
+            return CudaImporter(self._ordinal, slots, handles, stream, lease, unrecorded)
 
     def resident(self, kernel: object, threads: int, shared_bytes: int) -> CudaResident:
         return CudaResident(self._ordinal, kernel, threads, shared_bytes)

@@ -130,7 +130,7 @@ class CudaExporter:
 
     def check_health(self) -> None:
         self._streams.check_health()
-        self._uploads.flush()  # An interrupt or an error may have kept the timer from it.
+        self._uploads.flush()  # An interrupt or an error may have kept the alarm from it.
 
     def close(self) -> None:
         self._uploads.close()

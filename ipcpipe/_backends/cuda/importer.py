@@ -1,19 +1,24 @@
 """A reader's end on a GPU: the writer's slab and ready events, and its own release events."""
 
 from ..._protocol.ordering import keep_order
-from ..interface import Array, HostSlots, Streams, StreamTracker
+from ..interface import Array, HostSlots, ReleaseRecorder, StreamTracker
 from .context import on_gpu, runtime
-from .events import ImportedEvents, OwnEvents
+from .events import ImportedEvents
 from .memory import Slab
+from .releases import Releases
 from .streams import CudaStreams
 from .uploads import UNSENT
-
-_query = runtime.eventQuery
 
 
 class CudaImporter:
     def __init__(
-        self, ordinal: int, slots: HostSlots, handles: list[bytes], stream: object, lease: object
+        self,
+        ordinal: int,
+        slots: HostSlots,
+        handles: list[bytes],
+        stream: object,
+        lease: object,
+        unrecorded: memoryview,
     ) -> None:
         self._ordinal = ordinal
         self._block_bytes = slots.block_bytes
@@ -26,15 +31,15 @@ class CudaImporter:
         self._ready = ImportedEvents(ordinal, handles[1:])
         for slot in range(slots.count):  # Now, while the writer is known to be alive.
             self._ready.open(slot)
-        self._own_events = OwnEvents(ordinal, slots.count)
-        self._released = self._own_events.events
-        self.handles = self._own_events.handles
         rows = slots.shape[0]
         self.all_rows = slab.view((slots.count * rows, *slots.shape[1:]), slots.dtype)
         self.views = [self.all_rows[slot * rows : (slot + 1) * rows] for slot in range(slots.count)]
         self._buffers: dict[int, Array] = {}
         self._copies: CudaStreams | None = None
         self._covers = slots.covers.data
+        self._releases = Releases(self._streams, slots.count, unrecorded)
+        self.releases: ReleaseRecorder = self._releases
+        self.handles = self._releases.handles
 
     def is_ready(self, slot: int) -> bool:
         cover = self._covers[slot]
@@ -62,23 +67,13 @@ class CudaImporter:
             runtime.streamSynchronize(self._copies.own)
         return buffer[:filled]
 
-    def release(self, index: int, streams: Streams) -> None:
-        tracker = self._streams
-        if streams:
-            tracker.note_current(streams)
-        elif not tracker.named:
-            return  # Untouched, and the event is still complete from the last lap.
-        tracker.record_after(self._released[index], streams)
-
-    def is_released(self, index: int) -> bool:
-        return not _query(self._released[index])
-
     def check_health(self) -> None:
         self._streams.check_health()
+        self._releases.flush()  # An error may have kept the alarm from it.
 
     def close(self) -> None:
         self._covers.release()
         self._ready.close()
-        self._own_events.close()
+        self._releases.close()
         self.views, self._buffers = [], {}
         self.all_rows = self._lease = None

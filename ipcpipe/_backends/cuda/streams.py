@@ -9,7 +9,7 @@ from .context import NOT_READY, CudaError, on_gpu, runtime, when_dropped
 from .events import local_events
 
 _current_stream = cupy.cuda.get_current_stream
-_record = runtime.eventRecord
+_record, _wait_for = runtime.eventRecord, runtime.streamWaitEvent
 
 _DLPACK_NO_STREAM = -1
 _LEGACY_STREAM = 1  # The default stream's other handle, beside 0.
@@ -69,23 +69,43 @@ class CudaStreams:
                 return self.record_after(event, streams)
         if self.named:
             streams.update(self.named)
+        if len(streams) == 1:
+            (target,) = streams
+        else:
+            target = self.own
+            self.follow(streams)
         try:
-            if len(streams) == 1:
-                (target,) = streams
-            else:
-                target = self.own
-                for stream in streams:
-                    self.order(stream, target)
             _record(event, target)
         except CudaError as error:
             raise failed(error) from error
         return target
 
+    def follow(self, streams: Streams) -> None:
+        """Make our own stream wait for all that is queued on `streams`."""
+        if self._has_other_gpus and runtime.getDevice() != self.ordinal:
+            with on_gpu(self.ordinal, "record an event"):
+                return self.follow(streams)
+        if self.named:
+            streams.update(self.named)
+        try:
+            for stream in streams:
+                _record(self._link, stream)
+                _wait_for(self.own, self._link)
+        except CudaError as error:
+            raise failed(error) from error
+
+    def record_own(self, event: int) -> None:
+        """Touches no stream of the user's, so any thread may call it at any time."""
+        try:
+            _record(event, self.own)
+        except CudaError as error:
+            raise failed(error) from error
+
     def order(self, first: int, then: int) -> None:
         """Make what is queued next on `then` wait for what is already queued on `first`."""
         if first != then:
             _record(self._link, first)
-            runtime.streamWaitEvent(then, self._link)
+            _wait_for(then, self._link)
 
     def check_health(self) -> None:
         status = runtime.streamQuery(self.own)

@@ -1,12 +1,9 @@
 """Queueing uploads: each at once, or neighbours as one copy while the link is backed up."""
 
 import threading
-import time
-from contextlib import suppress
-from queue import SimpleQueue
 
 from ..._protocol.ordering import keep_order
-from ..interface import DeviceError
+from .alarm import Alarm
 from .context import CudaError, runtime
 from .streams import failed
 
@@ -40,23 +37,21 @@ class Uploads:
         *,
         may_merge: bool,
     ) -> None:
-        self._ordinal = ordinal
         self._host, self._device, self.stream = route
         self._block_bytes, self._slots = block_bytes, len(events)
         self._events, self._covers = events, covers
         self._backlog = max(self._slots // 4, -(-_BACKLOG_BYTES // block_bytes))
         self._batch = min(self._slots // 8, _LARGEST_BATCH)
-        self._merges = may_merge and self._batch > 1 and self._backlog <= self._slots // 2
         self._unsent: list[tuple[int, int]] = []  # Neighbouring slots, with their sizes.
-        self._lock = threading.Lock()
-        self._alarms: SimpleQueue[bool] = SimpleQueue()
-        self._alarm_is_set = False
-        if self._merges:
-            threading.Thread(target=self._send_stragglers, daemon=True).start()
+        self._lock = threading.RLock()  # The collector may close a writer on the alarm's thread.
+        self._alarm = None
+        if may_merge and self._batch > 1 and self._backlog <= self._slots // 2:
+            self._alarm = Alarm(ordinal, _LONGEST_WAIT, self.flush)
 
     def submit(self, slot: int, nbytes: int) -> None:
-        backed_up = self._merges and not self.is_done(slot - self._backlog)
-        if not backed_up and not self._unsent:
+        alarm = self._alarm
+        backed_up = alarm is not None and not self.is_done(slot - self._backlog)
+        if alarm is None or not (backed_up or self._unsent):
             self._covers[slot] = OWN_EVENT
             self._send(slot, slot, nbytes)
             return
@@ -64,11 +59,10 @@ class Uploads:
             self._covers[slot] = UNSENT
             self._unsent.append((slot, nbytes))
             touches_next = nbytes == self._block_bytes and slot + 1 < self._slots
-            if not (backed_up and touches_next and len(self._unsent) < self._batch):
+            if backed_up and touches_next and len(self._unsent) < self._batch:
+                alarm.set()
+            else:
                 self._send_unsent()
-            elif not self._alarm_is_set:
-                self._alarm_is_set = True
-                self._alarms.put(True)
 
     def is_done(self, slot: int) -> bool:
         cover = self._covers[slot]
@@ -82,7 +76,8 @@ class Uploads:
     def close(self) -> None:
         with self._lock:
             self._unsent.clear()
-        self._alarms.put(False)
+        if self._alarm:
+            self._alarm.close()
         self._covers.release()
 
     def _send(self, first: int, last: int, last_bytes: int) -> None:
@@ -105,12 +100,3 @@ class Uploads:
         for slot in range(first, last + 1):
             self._covers[slot] = last + 1
         self._unsent.clear()
-
-    def _send_stragglers(self) -> None:
-        """For a writer that goes quiet. It meets any failure here again, when it next flushes."""
-        while self._alarms.get():
-            time.sleep(_LONGEST_WAIT)
-            self._alarm_is_set = False
-            with suppress(DeviceError, CudaError):
-                runtime.setDevice(self._ordinal)
-                self.flush()
