@@ -49,6 +49,7 @@ def on_the_gpu(step: Callable[[], object], meanwhile: Callable[[], object]) -> f
 def main() -> None:
     checker, stream = Checker(), cupy.cuda.Stream(non_blocking=True)
     event = cupy.cuda.Event(disable_timing=True, interprocess=True)
+    local_event = cupy.cuda.Event(disable_timing=True)
     pinned, memory = cupyx.zeros_pinned(256 << 20, "uint8"), cupy.ones(257 << 20, "uint8")
     host, device = pinned.ctypes.data, memory.data.ptr
     with (
@@ -68,7 +69,11 @@ def main() -> None:
     def kernel() -> None:
         checker.check(device, LARGE, 0)
 
-    def kernel_and_release() -> None:
+    def and_a_local_record() -> None:
+        kernel()
+        runtime.eventRecord(local_event.ptr, 0)
+
+    def and_an_interprocess_record() -> None:
         kernel()
         runtime.eventRecord(event.ptr, 0)
 
@@ -76,9 +81,8 @@ def main() -> None:
         runtime.memcpyAsync(device + LARGE, host, pinned.nbytes, UPLOAD, stream.ptr)
 
     for link, meanwhile in (("idle", int), ("busy", upload)):
-        found = {
-            step.__name__: on_the_gpu(step, meanwhile) for step in (kernel, kernel_and_release)
-        }
+        steps = (kernel, and_a_local_record, and_an_interprocess_record)
+        found = {step.__name__: on_the_gpu(step, meanwhile) for step in steps}
         print(f"GPU, 1 MiB, link {link}, us:", found)
 
 

@@ -215,7 +215,7 @@ class Reader(Endpoint):
         if feed.ending == layout.CLOSED:
             ending: tuple[type[RingError], str] = (EndOfStream, f"{feed.writer()} has closed it")
             if self._writer_drops is not None:  # A drop at the very end has no block to tell of it.
-                self._dropped_rows += feed.words[layout.DROPPED_ROWS] - self._writer_drops
+                self._dropped_rows += feed.rows_dropped_at_the_end()
         else:
             ending = (WriterLost, feed.describe_loss(feed.wanted))
         if self._reconnect:

@@ -18,7 +18,7 @@ for step in ${*:-tests alone chaos bench both_ways endurance udp peers resident 
         both_ways) command=(60 benchmarks.both_ways) ;;
         endurance) command=(200 benchmarks.endurance) ;;
         udp) command=(400 benchmarks.udp) ;;
-        peers) command=(600 benchmarks.peers) ;;
+        peers) command=(600 benchmarks.peers ${PEERS_OUTPUT:+--output "$PEERS_OUTPUT"}) ;;
         resident) command=(60 benchmarks.resident) ;;
         spectrum) command=(60 benchmarks.spectrum) ;;
         block_costs) command=(60 benchmarks.block_costs) ;;
