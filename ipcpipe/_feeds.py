@@ -130,7 +130,8 @@ class Feed:
     def release(self, block: ReadBlock) -> None:
         block._reader = block._tracker = block._array = block._extended = None
         held = self.held
-        may_wait = self._holds_slots and len(held) == 1  # Then every later release is a later slot.
+        # Then a run is of neighbours in order, and we never wait for a slot that it keeps.
+        may_wait = self._holds_slots and len(held) == 1 and block._seq + 1 == self.wanted
         # Record, then announce: an earlier look would see the last lap's record.
         self.importer.releases.release(block._index, block._streams, may_wait)
         del held[block._seq]

@@ -74,7 +74,7 @@ def try_to_join(wishes: Wishes, previous: Description | None) -> tuple[Feed, Dev
         if importer is None:
             return None
         undo.callback(importer.close)
-        undo.callback(_leave, seat, writer_bell)
+        undo.callback(_leave, seat, importer, writer_bell)
         where = wishes.resident_on or device.name
         info = SeatInfo(
             wishes.label, os.getpid(), process_token(), wishes.lossy, where, seat.cursor
@@ -87,7 +87,8 @@ def try_to_join(wishes: Wishes, previous: Description | None) -> tuple[Feed, Dev
     return (LookaheadFeed(link, wishes.lookahead) if wishes.lookahead else Feed(link)), device
 
 
-def _leave(seat: Seat, writer_bell: Bell) -> None:
+def _leave(seat: Seat, importer: Importer, writer_bell: Bell) -> None:
+    importer.releases.close()  # Or its alarm could store in a successor's seat.
     seat.leave()
     writer_bell.ring()
 

@@ -286,7 +286,9 @@ class Reader(Endpoint):
     def _settle(self, feed: Feed) -> None:
         """Wait for our queued kernels: once the seat is left, the writer reuses their slots."""
         for block in list(feed.held.values()):
-            feed.release(block)
+            with suppress(DeviceError):  # One bad stream must not cost the others their wait.
+                feed.release(block)
+        feed.held.clear()
         self._waiter.begin(None)
         while not feed.is_settled():
             feed.importer.check_health()

@@ -69,6 +69,9 @@ class CpuReleases:
     def is_done(self, index: int) -> bool:
         return True
 
+    def close(self) -> None:
+        pass
+
 
 class CpuImporter:
     def __init__(self, slots: HostSlots) -> None:

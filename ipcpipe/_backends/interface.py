@@ -85,6 +85,8 @@ class ReleaseRecorder(Protocol):
         """Make the record that is waiting, if there is one."""
 
     def is_done(self, index: int) -> bool: ...
+    def close(self) -> None:
+        """Store nothing more in the seat. May be repeated."""
 
 
 class Importer(Protocol):

@@ -11,6 +11,8 @@ import pytest
 
 import ipcpipe
 from ipcpipe._backends.cuda import alarm, releases
+from ipcpipe._protocol.seats import Seat
+from ipcpipe._protocol.waiting import Waiter
 from tests.support import gpu
 from tests.support.interrupts import interrupt_at
 from tests.support.peer import PeerError
@@ -44,14 +46,23 @@ def runs(cuda, monkeypatch):
 
 
 @pytest.fixture
-def full_ring(runs, make_peer, make_reader):
-    """A reader here, and in another process a writer that has filled every slot."""
-    writer = make_peer()
-    writer(f"writer = small_ring(name, 'cuda', slots={SLOTS})")
+def writer(runs, make_peer):
+    """In another process, or there would be no runs."""
+    peer = make_peer()
+    peer(f"writer = small_ring(name, 'cuda', slots={SLOTS})")
+    yield peer
+    peer("writer.abort()")
+
+
+@pytest.fixture
+def full_ring(writer, make_reader):
     reader = make_reader()
+    fill_every_slot(writer)
+    return writer, reader
+
+
+def fill_every_slot(writer):
     writer(f"send(writer, *range({SLOTS})); gpu.cupy().cuda.runtime.deviceSynchronize()")
-    yield writer, reader
-    writer("writer.abort()")
 
 
 def queue_a_copy(reader, stream):
@@ -86,6 +97,17 @@ def test_a_run_covers_the_stream_of_each_of_its_blocks(slow, full_ring):
     assert [value_of(each) for each in seen] == list(range(RUN))
 
 
+def test_a_run_covers_the_readers_named_stream(writer, make_reader):
+    gate = gpu.Gate()
+    reader = make_reader(stream=gate.stream)
+    fill_every_slot(writer)
+    with gate:
+        for _ in range(RUN):
+            reader.receive(PATIENCE).release()
+        assert_is_held_up(writer)
+    writer("send(writer, 100)")
+
+
 def test_a_late_record_does_not_wait_for_later_kernels(runs, full_ring):
     (writer, reader), gate = full_ring, gpu.Gate()
     queue_a_copy(reader, gate.stream)
@@ -96,13 +118,43 @@ def test_a_late_record_does_not_wait_for_later_kernels(runs, full_ring):
     assert runs.lengths == [1]
 
 
+def test_a_run_counts_as_released_at_once(full_ring, name):
+    take(full_ring[1], 2)
+    assert ipcpipe.status(name).readers[0].lag == SLOTS - 2
+
+
 def test_a_writer_in_the_same_thread_is_not_left_waiting(runs, make_writer, make_reader):
     writer, reader = make_writer("cuda", slots=SLOTS), make_reader()
     send(writer, *range(SLOTS))
     assert take(reader, 2) == [0, 1]
-    assert ipcpipe.status(writer.name).readers[0].lag == SLOTS - 2
-    runs.timer.set()
-    send(writer, 100, 101)
+    gpu.cupy().cuda.runtime.deviceSynchronize()
+    send(writer, 100, 101, timeout=0)
+
+
+def test_a_block_held_for_a_lap_is_given_back_without_the_alarm(full_ring):
+    writer, reader = full_ring
+    with reader.receive(PATIENCE) as oldest:
+        take(reader, SLOTS - 1)
+        assert value_of(oldest.array) == 0
+    writer("send(writer, 100, timeout=5)")
+
+
+def test_a_reader_that_times_out_has_ended_its_run(writer, make_reader):
+    reader = make_reader()
+    writer("send(writer, 0)")
+    take(reader, 1)
+    with pytest.raises(ipcpipe.RingTimeout):
+        reader.receive(timeout=0)
+    fill_every_slot(writer)
+
+
+def test_without_a_thread_each_release_is_recorded_at_once(runs, full_ring, monkeypatch):
+    def refuse(self):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(alarm.Thread, "start", refuse)
+    take(full_ring[1], 2)
+    assert runs.lengths == [1, 1]
 
 
 @pytest.mark.parametrize("then", ["leaves one untouched", "holds two", "slows down"])
@@ -129,7 +181,7 @@ def test_a_release_out_of_order_protects_the_older_slot(runs, full_ring):
             seen = gpu.snapshot(older.array)
         queue_a_copy(reader, gate.stream)
         reader.receive(PATIENCE).release()
-        assert runs.lengths == [2]
+        assert runs.lengths == [1]
         assert_is_held_up(writer)
     assert value_of(seen) == 0
 
@@ -146,10 +198,10 @@ def test_close_waits_for_the_kernels_of_an_unrecorded_run(runs, full_ring, in_th
     assert value_of(seen) == 0
 
 
-def test_a_lossy_reader_records_each_release(runs, make_writer, make_reader):
-    writer, reader = make_writer("cuda", slots=SLOTS), make_reader(lossy=True)
+def test_a_lossy_reader_records_each_release(runs, writer, make_reader):
+    reader = make_reader(lossy=True)
     for value in range(2 * RUN):
-        send(writer, value)
+        writer(f"send(writer, {value})")
         assert take(reader, 1) == [value]
     assert not runs.lengths
 
@@ -169,36 +221,62 @@ def test_a_death_in_a_run_holds_up_neither_writer_nor_successor(cuda, make_write
     send(writer, *range(SLOTS))
 
 
-def test_ctrl_c_anywhere_in_a_run_strands_no_block(runs, make_writer, name):
-    writer = make_writer("cuda", slots=SLOTS)
-    runs.timer.set()
+@pytest.mark.parametrize("earlier", [0, RUN - 1], ids=["its start", "its end"])
+def test_ctrl_c_anywhere_in_a_run_frees_no_slot_early(earlier, writer, name, monkeypatch):
+    gate, pause, waits = gpu.Gate(), Waiter.pause, []
+
+    def open_the_gate_for_a_closing_reader(self, listener):
+        if reader._closed_because:
+            waits.append(True)
+            gate.let_go()
+        pause(self, listener)
+
+    monkeypatch.setattr(Waiter, "pause", open_the_gate_for_a_closing_reader)
     for step in itertools.count():
+        waits.clear()
         with ipcpipe.attach(name) as reader:
-            send(writer, *range(SLOTS))
-            block = reader.receive()
-            assert value_of(block.array) == 0
-            if not interrupt_at(step, block.release):
-                break
-            block.release()
-            writer.claim(PATIENCE).discard()
+            writer(f"send(writer, *range({RUN}))")
+            take(reader, earlier)
+            block = reader.receive(PATIENCE)
+            block.use_stream(gate.stream)
+            gate.close()
+            was_interrupted = interrupt_at(step, block.release)
+        gate.open()
+        assert waits, "it left its seat with a kernel still queued"
+        if not was_interrupted:
+            break
     assert step > 12
 
 
-def test_a_closed_reader_leaves_no_thread(cuda, make_writer, make_reader):
-    make_writer(cuda, slots=SLOTS)
-    before = set(threading.enumerate())
-    reader = make_reader()
+def test_a_closed_reader_leaves_no_thread(runs, full_ring):
+    before, reader = set(threading.enumerate()), full_ring[1]
+    take(reader, 1)
     (thread,) = [each for each in set(threading.enumerate()) - before if "alarm" in each.name]
+    runs.timer.set()
     reader.close()
     thread.join(PATIENCE)
     assert not thread.is_alive()
 
 
+def test_a_reader_that_has_left_stores_nothing_in_the_seat(runs, full_ring, monkeypatch):
+    reader, leave = full_ring[1], Seat.leave
+    take(reader, 1)
+    recorder = reader._feed.importer.releases
+
+    def leave_as_the_alarm_goes_off(seat):
+        leave(seat)
+        seat.unrecorded()[0] = 7  # A successor's run.
+        recorder.flush()
+        assert seat.unrecorded()[0] == 7
+
+    monkeypatch.setattr(reader, "_settle", lambda feed: None)  # As when Ctrl-C cuts it short.
+    monkeypatch.setattr(Seat, "leave", leave_as_the_alarm_goes_off)
+    reader.close()
+
+
 @pytest.mark.parametrize("lookahead", [0, 3])
-def test_slow_kernels_on_mixed_streams_never_see_a_later_lap(lookahead, runs, make_peer, name):
+def test_slow_kernels_on_mixed_streams_never_see_a_later_lap(lookahead, runs, writer, name):
     rng, streams, seen, held = random.Random(7), [gpu.new_stream() for _ in range(3)], {}, []
-    writer = make_peer()
-    writer(f"writer = small_ring(name, 'cuda', slots={SLOTS})")
     runs.timer.set()
     with ipcpipe.attach(name, lookahead=lookahead) as reader, suppress(ipcpipe.EndOfStream):
         writer.start(f"send(writer, *range({10 * SLOTS})); writer.close()")

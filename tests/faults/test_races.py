@@ -7,9 +7,11 @@ import pytest
 
 import ipcpipe
 from ipcpipe import _joining
+from ipcpipe._backends.cuda import streams
 from ipcpipe._protocol import roster, seats
 from ipcpipe._protocol.locks import LockFile
 from ipcpipe._protocol.segment import Segment
+from ipcpipe._protocol.waiting import Waiter
 from tests.support import gpu
 from tests.support.gpu import Gate
 from tests.support.interrupts import interrupt_at
@@ -173,6 +175,38 @@ def test_a_leaving_reader_waits_for_its_kernels(cuda, make_peer, make_reader, in
     closing.result(30)
     peer("send(writer, 2); writer.close()")
     assert value_of(seen) == 1
+
+
+@pytest.mark.parametrize("failing", ["release", "close"])
+def test_a_refused_record_does_not_cut_short_the_wait_for_other_kernels(
+    cuda, failing, make_writer, make_reader, monkeypatch
+):
+    gate, bad, writer, reader = Gate(), gpu.new_stream(), make_writer(cuda), make_reader()
+    record, pause, waits = streams._record, Waiter.pause, []
+
+    def refuse_one_stream(event, stream):
+        if stream == bad.ptr:
+            raise streams.CudaError(400)  # A stale handle, which leaves the context alive.
+        record(event, stream)
+
+    def open_the_gate(self, listener):
+        waits.append(True)
+        gate.let_go()
+        pause(self, listener)
+
+    send(writer, 0, 1)
+    good, doomed = reader.receive(30), reader.receive(30)
+    good.use_stream(gate.stream)
+    doomed.use_stream(bad)
+    monkeypatch.setattr(streams, "_record", refuse_one_stream)
+    monkeypatch.setattr(Waiter, "pause", open_the_gate)
+    with gate:
+        good.release()
+        if failing == "release":
+            with pytest.raises(ipcpipe.RingError, match="CUDA has failed"):
+                doomed.release()
+        reader.close()
+    assert waits
 
 
 def test_ctrl_c_anywhere_in_a_write_loses_nothing_silently(device, name):

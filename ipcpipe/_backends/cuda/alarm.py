@@ -1,9 +1,9 @@
 """A thread that finishes what an endpoint has put off, in case its user makes no further call."""
 
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
+from threading import Thread
 from time import sleep
 
 from ..interface import DeviceError
@@ -11,26 +11,34 @@ from .context import CudaError, runtime
 
 
 class Alarm:
-    """Calls `flush` at most `seconds` after each `set`. It needs the GIL for that."""
+    """The thread starts at the first `set`, so most endpoints never have one."""
 
-    def __init__(self, ordinal: int, seconds: float, flush: Callable[[], None]) -> None:
-        self._orders: SimpleQueue[bool] = SimpleQueue()
-        self._is_set = False
-        args = (ordinal, seconds, flush)
-        threading.Thread(target=self._run, name="ipcpipe alarm", args=args, daemon=True).start()
+    def __init__(self, ordinal: int, seconds: float) -> None:
+        self._ordinal, self._seconds = ordinal, seconds
+        self._orders: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._is_started = self._is_set = False
 
-    def set(self) -> None:
-        if not self._is_set:
-            self._is_set = True
-            self._orders.put(True)
+    def set(self, flush: Callable[[], None]) -> None:
+        """Have `flush` called within the alarm's time, or once the GIL is free after that."""
+        if self._is_set:
+            return
+        if not self._is_started:
+            try:
+                Thread(target=self._run, name="ipcpipe alarm", daemon=True).start()
+            except RuntimeError:  # No thread is to be had, as when Python is exiting.
+                flush()
+                return
+        self._is_started = self._is_set = True
+        self._orders.put(flush)
 
     def close(self) -> None:
-        self._orders.put(False)
+        self._orders.put(None)
 
-    def _run(self, ordinal: int, seconds: float, flush: Callable[[], None]) -> None:
-        while self._orders.get():
-            sleep(seconds)
+    def _run(self) -> None:
+        with suppress(CudaError):
+            runtime.setDevice(self._ordinal)  # A new thread would start a context on GPU 0.
+        while flush := self._orders.get():
+            sleep(self._seconds)
             self._is_set = False
-            with suppress(DeviceError, CudaError):  # The endpoint meets it again, in its next wait.
-                runtime.setDevice(ordinal)
+            with suppress(DeviceError):  # The endpoint meets it again, in its next wait.
                 flush()

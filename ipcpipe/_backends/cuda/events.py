@@ -47,6 +47,7 @@ class ImportedEvents:
         self._ordinal = ordinal
         self._handles = handles
         self._events = [_own_by_handle.get(handle) for handle in handles]
+        self.are_our_own = None not in self._events
         self._opened: list[int] = []
         self.close = when_dropped(self, ordinal, _destroy, self._opened)
 

@@ -37,9 +37,12 @@ class CudaImporter:
         self._buffers: dict[int, Array] = {}
         self._copies: CudaStreams | None = None
         self._covers = slots.covers.data
-        self._releases = Releases(self._streams, slots.count, unrecorded)
-        self.releases: ReleaseRecorder = self._releases
-        self.handles = self._releases.handles
+        # A writer in this process may take turns with us, and want a slot back at once.
+        releases = Releases(
+            self._streams, slots.count, unrecorded, may_merge=not self._ready.are_our_own
+        )
+        self.releases: ReleaseRecorder = releases
+        self.handles = releases.handles
 
     def is_ready(self, slot: int) -> bool:
         cover = self._covers[slot]
@@ -69,11 +72,11 @@ class CudaImporter:
 
     def check_health(self) -> None:
         self._streams.check_health()
-        self._releases.flush()  # An error may have kept the alarm from it.
+        self.releases.flush()  # An error may have kept the alarm from it.
 
     def close(self) -> None:
         self._covers.release()
         self._ready.close()
-        self._releases.close()
+        self.releases.close()
         self.views, self._buffers = [], {}
         self.all_rows = self._lease = None

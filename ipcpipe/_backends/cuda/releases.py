@@ -13,7 +13,7 @@ from .streams import CudaStreams
 _query = runtime.eventQuery
 
 _QUICK = 250e-6  # A release this soon after the last is one of a run.
-_LONGEST_WAIT = 0.01
+_LONGEST_WAIT = 0.002
 _LONGEST_RUN = 16
 _RUNS_PER_LAP = 16
 
@@ -26,19 +26,20 @@ class Releases:
     holds that slot plus one, which stops the writer there.
     """
 
-    def __init__(self, tracker: CudaStreams, slots: int, unrecorded: memoryview) -> None:
+    def __init__(
+        self, tracker: CudaStreams, slots: int, unrecorded: memoryview, *, may_merge: bool
+    ) -> None:
         self._tracker = tracker
         self._own_events = OwnEvents(tracker.ordinal, slots)
         self._events = self._own_events.events
         self.handles = self._own_events.handles
         self._unrecorded = unrecorded
         self._longest_run = min(slots // _RUNS_PER_LAP, _LONGEST_RUN)
+        self._merges = may_merge and self._longest_run > 1
         self._first = self._run = 0
         self._last_time = 0.0
         self._lock = threading.RLock()  # The collector may close a reader on the alarm's thread.
-        self._alarm = None
-        if self._longest_run > 1:
-            self._alarm = Alarm(tracker.ordinal, _LONGEST_WAIT, self.flush)
+        self._alarm = Alarm(tracker.ordinal, _LONGEST_WAIT)
 
     def release(self, index: int, streams: Streams, may_wait: bool) -> None:
         tracker, now = self._tracker, monotonic()
@@ -48,7 +49,7 @@ class Releases:
         elif not tracker.named:  # Untouched, and the event is still complete from the last lap.
             self.flush()
             return
-        if not (quick and may_wait and self._alarm):
+        if not (quick and may_wait and self._merges):
             self.flush()
             tracker.record_after(self._events[index], streams)
             return
@@ -57,9 +58,10 @@ class Releases:
             if not self._run:
                 self._first = index
                 self._unrecorded[0] = index + 1
-                self._alarm.set()
-            self._run += 1
-        if self._run >= self._longest_run:
+            self._run = run = self._run + 1
+        if run == 1:
+            self._alarm.set(self.flush)
+        elif run == self._longest_run:
             self.flush()
 
     def flush(self) -> None:
@@ -78,7 +80,6 @@ class Releases:
     def close(self) -> None:
         with self._lock:
             self._run = 0
-        if self._alarm:
-            self._alarm.close()
+        self._alarm.close()
         self._unrecorded.release()
         self._own_events.close()

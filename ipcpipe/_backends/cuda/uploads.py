@@ -42,16 +42,14 @@ class Uploads:
         self._events, self._covers = events, covers
         self._backlog = max(self._slots // 4, -(-_BACKLOG_BYTES // block_bytes))
         self._batch = min(self._slots // 8, _LARGEST_BATCH)
+        self._merges = may_merge and self._batch > 1 and self._backlog <= self._slots // 2
         self._unsent: list[tuple[int, int]] = []  # Neighbouring slots, with their sizes.
         self._lock = threading.RLock()  # The collector may close a writer on the alarm's thread.
-        self._alarm = None
-        if may_merge and self._batch > 1 and self._backlog <= self._slots // 2:
-            self._alarm = Alarm(ordinal, _LONGEST_WAIT, self.flush)
+        self._alarm = Alarm(ordinal, _LONGEST_WAIT)
 
     def submit(self, slot: int, nbytes: int) -> None:
-        alarm = self._alarm
-        backed_up = alarm is not None and not self.is_done(slot - self._backlog)
-        if alarm is None or not (backed_up or self._unsent):
+        backed_up = self._merges and not self.is_done(slot - self._backlog)
+        if not backed_up and not self._unsent:
             self._covers[slot] = OWN_EVENT
             self._send(slot, slot, nbytes)
             return
@@ -60,7 +58,7 @@ class Uploads:
             self._unsent.append((slot, nbytes))
             touches_next = nbytes == self._block_bytes and slot + 1 < self._slots
             if backed_up and touches_next and len(self._unsent) < self._batch:
-                alarm.set()
+                self._alarm.set(self.flush)
             else:
                 self._send_unsent()
 
@@ -76,8 +74,7 @@ class Uploads:
     def close(self) -> None:
         with self._lock:
             self._unsent.clear()
-        if self._alarm:
-            self._alarm.close()
+        self._alarm.close()
         self._covers.release()
 
     def _send(self, first: int, last: int, last_bytes: int) -> None:
