@@ -92,6 +92,8 @@ class Outlet:
             words[MISSING_ROWS] += descriptor[2]
         keep_order()
         words[HEAD] = self.head = self.head + 1
+        if roster.has_resident:  # It reads the host's slot, so the upload was put off until now.
+            self.exporter.flush()
         fence()  # JOIN: either we see a joiner's ticket, or it sees this head.
         if roster.has_changed():
             roster.refresh()

@@ -135,8 +135,9 @@ class Writer(Endpoint):
         if block._metadata is not None:
             metadata = encode_metadata(block._metadata, BLOCK_METADATA_BYTES)
         self._take_back(block)
-        slot = block._seq % self._description.slots
-        self._outlet.exporter.submit(slot, rows * self._row_bytes, block._streams)
+        slot, outlet = block._seq % self._description.slots, self._outlet
+        nbytes = rows * self._row_bytes
+        outlet.exporter.submit(slot, nbytes, block._streams, outlet.roster.has_resident)
         self._announce(rows, block._missing_rows, block._time_ns, metadata)
 
     def _discard(self, block: WriteBlock) -> None:
@@ -157,7 +158,7 @@ class Writer(Endpoint):
         first_row_time = check_time(first_row_time)
         encoded = encode_metadata(metadata, BLOCK_METADATA_BYTES)
         slot = self._take_slot(timeout)
-        self._outlet.exporter.submit_array(slot, array)
+        self._outlet.exporter.submit_array(slot, array, self._outlet.roster.has_resident)
         self._announce(len(array), missing_rows, first_row_time, encoded)
 
     def _check_fits(self, array: Array) -> None:

@@ -32,11 +32,14 @@ class CpuExporter:
         self.views = list(slots.blocks())
         self.tracker: StreamTracker = HostTracker()
 
-    def submit(self, slot: int, nbytes: int, streams: Streams) -> None:
+    def submit(self, slot: int, nbytes: int, streams: Streams, until_flush: bool) -> None:
         pass
 
-    def submit_array(self, slot: int, array: Array) -> None:
+    def submit_array(self, slot: int, array: Array, until_flush: bool) -> None:
         copy_to_host(self.views[slot], array)
+
+    def flush(self) -> None:
+        pass
 
     def abandon(self, slot: int, streams: Streams) -> None:
         pass

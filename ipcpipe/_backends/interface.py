@@ -58,11 +58,17 @@ class Exporter(Protocol):
     views: list[Array]  # What a claim hands out, by slot.
     tracker: StreamTracker  # For those views.
 
-    def submit(self, slot: int, nbytes: int, streams: Streams) -> None:
-        """Queue what brings a claimed view to the readers, and record that it is ready."""
+    def submit(self, slot: int, nbytes: int, streams: Streams, until_flush: bool) -> None:
+        """Queue what brings a claimed view to the readers, and record that it is ready.
 
-    def submit_array(self, slot: int, array: Array) -> None:
+        With `until_flush` an upload is put off, and the slot is shown as not ready meanwhile.
+        """
+
+    def submit_array(self, slot: int, array: Array, until_flush: bool) -> None:
         """As `submit`, copying from an array first. May wait for that copy."""
+
+    def flush(self) -> None:
+        """Queue the uploads that were put off."""
 
     def abandon(self, slot: int, streams: Streams) -> None:
         """Keep the slot busy until the work queued on a discarded block is over."""

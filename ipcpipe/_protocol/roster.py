@@ -107,5 +107,6 @@ class Roster:
         self.everyone = list(self._seats.values())
         self.lossless = [each for each in self.everyone if not each.info.lossy]
         self.sleepers = [each for each in self.everyone if not each.info.is_resident]
+        self.has_resident = len(self.sleepers) < len(self.everyone)
         self.has_lossy = len(self.lossless) < len(self.everyone)
         self.has_cpu_reader = any(each.info.device == "cpu" for each in self.everyone)

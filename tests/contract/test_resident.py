@@ -7,6 +7,7 @@ import threading
 import pytest
 
 import ipcpipe
+from ipcpipe._backends.cuda.uploads import Uploads
 from tests.support.peer import PeerError
 from tests.support.resident import FAULT, FIELDS, HOLD, QUIT, Logger
 from tests.support.rings import ROWS, full, send, small_ring, take, wait_until
@@ -49,6 +50,32 @@ def test_blocks_are_described_to_a_kernel_in_the_writers_process(logger, device,
     rows = [[logger.column(field, seq, seq + 1)[0] for field in FIELDS] for seq in (0, 1)]
     assert rows == [[0, 0, 10, 40, 3, 0, -5, 20], [1, 110, 0, 0, 0, 100, 6, 0]]
     assert running.totals == writer.totals
+
+
+@pytest.mark.parametrize("way", ["write", "claim"])
+def test_it_gets_a_block_before_the_upload_that_others_wait_for(
+    way, logger, name, make_writer, make_peer, monkeypatch
+):
+    writer, beside, upload = make_writer("cuda", slots=1), make_peer(), Uploads._send
+    beside("reader = ipcpipe.attach(name)")
+    send(writer, 1)
+    assert beside("take(reader, 1)") == [1]
+
+    def look_first(*arguments):
+        wait_until(lambda: logger.column("sum", 1, 2) == [2 * ROWS])
+        with pytest.raises(PeerError, match="1 blocks still on their way"):
+            beside("reader.receive(timeout=0)")
+        upload(*arguments)
+
+    monkeypatch.setattr(Uploads, "_send", look_first)
+    with logger.start(name):
+        writer.wait_for_readers(2, timeout=30)
+        if way == "write":
+            send(writer, 2)
+        else:
+            with writer.claim(30) as block:
+                block.array[:] = 2
+        assert beside("take(reader, 1)") == [2]
 
 
 def test_a_busy_kernel_holds_the_writer_back(logger, name, make_writer, make_reader):

@@ -70,16 +70,16 @@ class CudaExporter:
         # The finalizer holds the array, so the memory is unpinned before it is unmapped.
         return when_dropped(self, self._ordinal, _unpin, array)
 
-    def submit(self, slot: int, nbytes: int, streams: Streams) -> None:
+    def submit(self, slot: int, nbytes: int, streams: Streams, until_flush: bool) -> None:
         if not self._filled_on_gpu:
-            self._uploads.submit(slot, nbytes)
+            self._uploads.submit(slot, nbytes, until_flush)
             return
         if streams:
             self._streams.note_current(streams)
         self._download_flags[slot] = 0
         self._last_stream = self._streams.record_after(self._ready[slot], streams)
 
-    def submit_array(self, slot: int, array: Array) -> None:
+    def submit_array(self, slot: int, array: Array, until_flush: bool) -> None:
         if not isinstance(array, np.ndarray):
             with on_gpu(self._ordinal, "copy an array into the ring"):
                 current = cupy.cuda.get_current_stream()
@@ -90,7 +90,7 @@ class CudaExporter:
                     return
         view = self._host_views[slot]
         copy_to_host(view, array)
-        self._uploads.submit(slot, view[: len(array)].nbytes)
+        self._uploads.submit(slot, view[: len(array)].nbytes, until_flush)
         if self._filled_on_gpu:
             self._download_flags[slot] = 0
             self._last_stream = self._uploads.stream
@@ -102,7 +102,10 @@ class CudaExporter:
         if isinstance(array, Borrowed) and not self._streams.named:
             current.synchronize()  # We know of no stream to hold back its next write.
         self._sources[slot] = array  # Or its memory could be reused under the copy.
-        self.submit(slot, 0, {current.ptr: current})
+        self.submit(slot, 0, {current.ptr: current}, until_flush=False)
+
+    def flush(self) -> None:
+        self._uploads.flush()
 
     def abandon(self, slot: int, streams: Streams) -> None:
         if self._filled_on_gpu and streams:

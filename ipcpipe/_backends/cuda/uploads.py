@@ -47,15 +47,17 @@ class Uploads:
         self._lock = threading.RLock()  # The collector may close a writer on the alarm's thread.
         self._alarm = Alarm(ordinal, _LONGEST_WAIT)
 
-    def submit(self, slot: int, nbytes: int) -> None:
+    def submit(self, slot: int, nbytes: int, until_flush: bool) -> None:
         backed_up = self._merges and not self.is_done(slot - self._backlog)
-        if not backed_up and not self._unsent:
+        if not (backed_up or until_flush or self._unsent):
             self._covers[slot] = OWN_EVENT
             self._send(slot, slot, nbytes)
             return
         with self._lock:
             self._covers[slot] = UNSENT
             self._unsent.append((slot, nbytes))
+            if until_flush:
+                return
             touches_next = nbytes == self._block_bytes and slot + 1 < self._slots
             if backed_up and touches_next and len(self._unsent) < self._batch:
                 self._alarm.set(self.flush)
