@@ -13,7 +13,7 @@ from .streams import CudaStreams
 _query = runtime.eventQuery
 
 _QUICK = 250e-6  # A release this soon after the last is one of a run.
-_LONGEST_WAIT = 0.002
+_LONGEST_WAIT = 0.025  # Each alarm takes the GIL from a busy reader: one in 2 ms costs it a tenth.
 _LONGEST_RUN = 16
 _RUNS_PER_LAP = 16
 
