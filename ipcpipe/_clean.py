@@ -9,8 +9,7 @@ def clean(name: str | None = None) -> list[str]:
     """Remove the files of one dead ring, or of all, and return their names.
 
     It never touches a live ring, a foreign file or, unless run as root, another user's.
-    Readers that are still
-    draining a dead ring are not disturbed.
+    Readers that are still draining a dead ring are not disturbed.
     """
     left = sorted({*ring_names(), *rings_with_semaphores()})
     wanted = left if name is None else [check_name(name)]

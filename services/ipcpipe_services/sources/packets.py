@@ -55,20 +55,21 @@ class PacketSource(Source):
     def _describe(self, **extras: object) -> None:
         options, context = self._options, self._context
         self._is_packed = (options.format.name if options.format else context.datatype) == "ci12"
-        try:
-            stated = options.format or SampleFormat.parse(context.datatype)
-        except ValueError:
-            if not self._is_packed:
-                raise Failure(
-                    f"the context packets say that the samples are {context.datatype}, which is "
-                    "not supported. If they are wrong, give --format."
-                ) from None
-        sample_format = SampleFormat.parse("ci16_le") if self._is_packed else stated
+        sample_format = SampleFormat.parse("ci16_le") if self._is_packed else self._stated_format()
         rate = options.sample_rate or context.sample_rate
         if isinstance(self._framing, Vita49):
             self._framing.sample_rate = rate or 1.0
         extras["frequency"] = context.frequency
         self.info = StreamInfo(sample_format, options.channels or 1, rate, extras)
+
+    def _stated_format(self) -> SampleFormat:
+        try:
+            return self._options.format or SampleFormat.parse(self._context.datatype)
+        except ValueError:
+            raise Failure(
+                f"the context packets say that the samples are {self._context.datatype}, which is "
+                "not supported. If they are wrong, give --format."
+            ) from None
 
     def _start(self, intake: Intake, *, may_wait: bool) -> RawIngest | FramedIngest:
         self._block = OpenBlock(intake, self.info, self._tally, may_wait=may_wait)

@@ -96,8 +96,7 @@ def _stream_info(header: dict[str, Any], first_capture: dict[str, Any]) -> Strea
         raise ValueError(f"core:num_channels must be from 1 to {MAX_CHANNELS:,}")
     if rate is not None and rate <= 0:
         raise ValueError("core:sample_rate must be above 0")
-    kept = header.get(extension.METADATA, {})
-    extras = {key: value for key, value in kept.items() if key not in extension.CORE_METADATA}
+    extras = extension.extra_metadata(header.get(extension.METADATA, {}))
     json.dumps(extras, allow_nan=False, ensure_ascii=False).encode()  # As a ring will demand.
     extras["frequency"] = _number(first_capture, "core:frequency")
     return StreamInfo(SampleFormat.parse(header["core:datatype"]), channels, rate, extras)

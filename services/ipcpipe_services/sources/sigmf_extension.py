@@ -1,5 +1,7 @@
 """The names that `record` adds to SigMF. Stored recordings depend on them: never change one."""
 
+from typing import Any
+
 DECLARATION = {"name": "ipcpipe", "version": "1.0.0", "optional": True}
 
 ROWS = "ipcpipe:rows"  # Global: how many rows were completely written.
@@ -10,4 +12,9 @@ MISSING_ROWS = "ipcpipe:missing_rows"  # PARTLY_ZERO_FILLED annotation: how many
 ZERO_FILLED = "zero-filled"
 PARTLY_ZERO_FILLED = "partly zero-filled"
 
-CORE_METADATA = ("datatype", "channels", "sample_rate", "frequency")
+_CORE_METADATA = ("datatype", "channels", "sample_rate", "frequency")
+
+
+def extra_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
+    """The part that SigMF has no key for."""
+    return {key: value for key, value in metadata.items() if key not in _CORE_METADATA}

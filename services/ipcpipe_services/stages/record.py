@@ -77,8 +77,7 @@ def _stream_info(reader: ipcpipe.Reader) -> StreamInfo:
             f"recording holds up to {MAX_CHANNELS:,} at up to {MAX_HERTZ:g} Hz. Have its writer "
             "keep within those, or save it with a stage of your own."
         )
-    extras = {k: v for k, v in reader.metadata.items() if k not in extension.CORE_METADATA}
-    return StreamInfo(sample_format, channels, rate, extras)
+    return StreamInfo(sample_format, channels, rate, extension.extra_metadata(reader.metadata))
 
 
 def _sample_format(reader: ipcpipe.Reader) -> SampleFormat:
