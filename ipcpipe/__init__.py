@@ -1,10 +1,17 @@
-"""Named pipes for the GPU: one writer, any number of readers, in any processes."""
+"""Named pipes for the GPU: one writer, and up to 64 readers in any processes.
 
-from ._blocks import ReadBlock, WriteBlock
-from ._clean import clean
-from ._create import create
-from ._endpoint import Totals
-from ._protocol.errors import (
+    with ipcpipe.create("rx", shape=(4096, 2), dtype="int16") as writer:    # One process
+        writer.wait_for_readers(1)
+        writer.append(samples)
+
+    with ipcpipe.attach("rx") as reader:                                    # Another
+        for block in reader:
+            print(block.array.sum())
+
+Start with `help(ipcpipe.create)` and `help(ipcpipe.attach)`.
+"""
+
+from ._errors import (
     ClosedError,
     EndOfStream,
     RingChanged,
@@ -13,10 +20,14 @@ from ._protocol.errors import (
     RingTimeout,
     WriterLost,
 )
-from ._reader import Reader, attach
-from ._resident import Resident, resident, resident_header
-from ._status import ReaderStatus, RingStatus, rings, status
-from ._writer import Writer
+from ._ring.clean import clean
+from ._ring.core import Totals
+from ._ring.read_block import ReadBlock, ReadPart
+from ._ring.reader import Reader, attach
+from ._ring.resident import Resident, resident, resident_header
+from ._ring.status import ReaderStatus, RingStatus, rings, status
+from ._ring.write_block import WriteBlock, WritePart
+from ._ring.writer import Writer, create
 
 __version__ = "0.1.0"
 
@@ -24,6 +35,7 @@ __all__ = [
     "ClosedError",
     "EndOfStream",
     "ReadBlock",
+    "ReadPart",
     "Reader",
     "ReaderStatus",
     "Resident",
@@ -34,6 +46,7 @@ __all__ = [
     "RingTimeout",
     "Totals",
     "WriteBlock",
+    "WritePart",
     "Writer",
     "WriterLost",
     "attach",

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import ipcpipe
-from ipcpipe._outlet import free_retired_memory
-from tests.support import gpu
+from ipcpipe._ring.hosted_ring import free_retired_memory
+from tests.support import faults, gpu
 from tests.support.commands import ROOT, Command
 from tests.support.peer import Peer
 from tests.support.rings import files_of, small_ring
@@ -63,6 +63,12 @@ def _no_stray_frees(request):
     """Freeing GPU memory waits for the device, so the last test's must go before any gate."""
     if request.config.option.gpu:
         gc.collect()
+
+
+@pytest.fixture(autouse=True)
+def _every_race_is_run():
+    yield
+    assert not faults.disarm(), "a fault point was never reached"
 
 
 @pytest.fixture

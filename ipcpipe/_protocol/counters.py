@@ -1,7 +1,7 @@
 """Named numbers that a writer shows to whoever watches its ring."""
 
+from .._shm.fences import keep_order
 from .layout import COUNTER_COUNT, COUNTER_NAME_BYTES, COUNTER_NAMES, COUNTER_VALUES
-from .ordering import keep_order
 from .segment import Segment
 
 
@@ -22,6 +22,6 @@ def read_counters(segment: Segment) -> dict[str, int]:
     counters = {}
     for index in range(count):
         start = COUNTER_NAMES + index * COUNTER_NAME_BYTES
-        name = segment.bytes[start : start + COUNTER_NAME_BYTES].rstrip(b"\0").decode()
+        name = segment.load(start, COUNTER_NAME_BYTES).rstrip(b"\0").decode()
         counters[name] = segment.words[COUNTER_VALUES + index]
     return counters

@@ -19,6 +19,7 @@ class Description:
     device: str  # As the writer calls it. Ordinals differ between processes; UUIDs do not.
     gpu_uuid: str | None
     metadata: dict[str, Any]
+    loss_mask_shape: tuple[int, int] | None  # For one block: packet times, and inputs.
 
     @property
     def row_bytes(self) -> int:
@@ -28,6 +29,14 @@ class Description:
     def block_bytes(self) -> int:
         return self.shape[0] * self.row_bytes
 
+    @property
+    def mask_bytes(self) -> int:
+        return math.prod(self.loss_mask_shape or (0,))
+
+    @property
+    def is_filled_on_gpu(self) -> bool:
+        return self.fill == "device" and self.gpu_uuid is not None
+
     def encode(self) -> bytes:
         return json.dumps(vars(self)).encode()
 
@@ -36,4 +45,6 @@ class Description:
         fields = json.loads(encoded)
         if np.dtype(fields["dtype"]).kind not in "biufc":
             raise ValueError("not a numeric dtype")
-        return cls(**{**fields, "shape": tuple(fields["shape"])})
+        for key in ("shape", "loss_mask_shape"):
+            fields[key] = fields[key] and tuple(fields[key])
+        return cls(**fields)

@@ -1,26 +1,34 @@
 """Where everything lies in a ring's segment. Any change here needs a new VERSION."""
 
-import struct
 from dataclasses import dataclass
-from typing import Final
 
 # The magic, the version word and the OWNER and LIVE locks are the same in every version,
 # so that any release can recognise another's ring and replace a dead one.
 MAGIC = b"ipcpipe\0"
-VERSION = 2
+VERSION = 3
 
 PAGE = 4096
 WORD = 8
 SEATS = 64
 MAX_SLOTS = 1024
 HANDLE_BYTES = 64
+DESCRIPTOR_BYTES = 64
 BLOCK_METADATA_BYTES = 4096
 
+# A record log: two counts, then for each event how many blocks its latest record covers.
+MAX_EVENTS = 32
+RECORDS, KNOWN_DONE, STOPS = range(3)
+LOG_WORDS = STOPS + MAX_EVENTS
+
 # Words of the first page. Only the writer stores them.
-VERSION_WORD, STATE, SLOTS, BLOCK_BYTES, DESCRIPTION_BYTES, PID = range(1, 7)
+VERSION_WORD, STATE, SLOTS, BLOCK_BYTES, DESCRIPTION_BYTES, PID, MASK_BYTES = range(1, 8)
 HEAD, ROWS, MISSING_ROWS, DROPPED_ROWS = range(16, 20)
 CLAIMED = 32
-HELD_BY = 40  # For watchers: the cursor word of the reader that the next claim waits for, or 0.
+READY_LOG = 320
+
+# For watchers, from the writer's last failed claim: when that was, the block whose slot it
+# needed, and a bit for each seat whose queued GPU work still had that slot.
+HELD_AT_NS, HELD_BLOCK, HELD_BY_GPU_WORK = range(40, 43)
 
 # Counters: how many there are, then the word of the first value and the byte of the first name.
 MAX_COUNTERS = COUNTER_NAME_BYTES = 32
@@ -33,59 +41,57 @@ STARTING, READY, CLOSED, ABORTED = range(4)
 # A ticket is odd while its seat is occupied, and only ever grows.
 TICKETS = 256
 
-# A seat: its words, then a line of JSON about its occupant. Only the occupant stores them.
-SEAT_BYTES = 1024
+# The second page has the writer's handles: its GPU memory, then its ready events.
+WRITER_HANDLES = PAGE
+
+# A page for each seat, which only its occupant stores to. First the words.
 CURSOR, SKIPPED_BLOCKS, THREAD, RESIDENTS_SO_FAR = range(4)
-UNRECORDED = 4  # One more than a released slot whose event is still to be recorded, or 0.
+AWAITED_HEAD = 4  # The occupant will release nothing until HEAD is at least this.
 # A killed process's kernel may run on after its lock has gone, so each gets a cursor of its own.
 RESIDENT_CURSORS = range(5, 17)
-SEAT_INFO = 192
+RELEASE_LOG = 24
+# Then the bytes where a line of JSON about the occupant starts, and its release events' handles.
+SEAT_INFO, SEAT_HANDLES = 1024, 2048
 
 # Locked bytes. They are names for kernel locks, and unrelated to what is stored there.
 OWNER_LOCK, LIVE_LOCK, IMPORTER_LOCK, FIRST_SEAT_LOCK = range(4)
 
-# A block's offset, rows, missing_rows, dropped_rows and time_ns, then the two fields below,
-# then all the rows dropped so far. resident.cuh reads the first five.
-DESCRIPTOR = struct.Struct("=QQQQqQQQ")
-Descriptor = tuple[int, int, int, int, int, int, int, int]
-PUBLISHED_NS: Final = 5  # On the monotonic clock.
-METADATA_BYTES: Final = 6
-
 
 @dataclass(frozen=True)
 class Layout:
-    """Byte offsets of the regions that follow the first page and the seats."""
+    """Byte offsets of the regions that follow the seats."""
 
     descriptors: int
-    downloaded: int
-    covers: int
+    download_flags: int
     block_metadata: int
-    writer_handles: int
-    reader_handles: int
+    loss_masks: int
     description: int
     payload: int
     size: int
 
     @classmethod
-    def of(cls, slots: int, block_bytes: int, description_bytes: int) -> "Layout":
-        offsets = [PAGE + SEATS * SEAT_BYTES]
+    def of(cls, slots: int, block_bytes: int, mask_bytes: int, description_bytes: int) -> "Layout":
+        offsets = [seat_byte(SEATS, 0)]
         for nbytes in (
-            slots * DESCRIPTOR.size,
-            slots * WORD,
-            slots * WORD,
+            slots * DESCRIPTOR_BYTES,
+            slots,
             slots * BLOCK_METADATA_BYTES,
-            (1 + slots) * HANDLE_BYTES,
-            SEATS * slots * HANDLE_BYTES,
+            slots * mask_bytes,
             description_bytes,
-            slots * block_bytes,  # No padding: lookahead needs neighbouring slots to touch.
+            slots * block_bytes,  # No padding: batches need neighbouring slots to touch.
         ):
-            offsets.append(offsets[-1] + round_up(nbytes, PAGE))
+            offsets.append(offsets[-1] + -(-nbytes // PAGE) * PAGE)
         return cls(*offsets)
 
 
-def round_up(value: int, step: int) -> int:
-    return -(-value // step) * step
+def events_for(slots: int) -> int:
+    """How many interprocess events each end of a ring has."""
+    return min(slots, MAX_EVENTS)
+
+
+def seat_byte(seat: int, offset: int) -> int:
+    return (2 + seat) * PAGE + offset
 
 
 def seat_word(seat: int, field: int) -> int:
-    return (PAGE + seat * SEAT_BYTES) // WORD + field
+    return seat_byte(seat, 0) // WORD + field

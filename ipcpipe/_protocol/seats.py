@@ -6,10 +6,12 @@ import secrets
 from dataclasses import dataclass
 from threading import get_ident
 
+from .._errors import RingError
+from .._faults import Point, reach
+from .._shm.fences import fence, keep_order
 from . import layout
-from .errors import RingError
-from .layout import FIRST_SEAT_LOCK, SEATS, TICKETS, WORD, seat_word
-from .ordering import fence, keep_order
+from .layout import FIRST_SEAT_LOCK, LOG_WORDS, SEATS, TICKETS, events_for, seat_byte, seat_word
+from .records import start_log
 from .segment import Segment
 
 _IMPORT_TOKEN = secrets.token_hex(8)
@@ -33,6 +35,11 @@ class SeatInfo:
     def is_resident(self) -> bool:
         return self.cursor != layout.CURSOR
 
+    @property
+    def records_releases(self) -> bool:
+        """Whether the writer must wait for its kernels, as well as for its cursor."""
+        return self.device != "cpu" and not self.lossy and not self.is_resident
+
     def __str__(self) -> str:
         return f"reader {self.label!r} (pid {self.pid})"
 
@@ -51,34 +58,45 @@ class Seat:
                 "Close a reader first."
             )
         self.index = index
-        self.cursor = self._next_resident_cursor() if resident else layout.CURSOR
-        self.cursor_word = seat_word(index, self.cursor)
-        self.skipped_word = seat_word(index, layout.SKIPPED_BLOCKS)
-        self.thread_word = seat_word(index, layout.THREAD)
+        self._is_ours = True
+        self._cursor = self._next_resident_cursor() if resident else layout.CURSOR
+        self.cursor_word = seat_word(index, self._cursor)
+        self.release_log = segment.word_range(seat_word(index, layout.RELEASE_LOG), LOG_WORDS)
         self._vacate()  # A dead occupant's ticket is still there.
+        reach(Point.SEAT_LOCKED)
 
-    def join(self, info: SeatInfo, handles: list[bytes]) -> int:
+    def join(self, label: str, lossy: bool, device: str, handles: list[bytes]) -> int:
         """Show the seat to the writer. Returns the first block that is safe to read."""
-        segment, words = self._segment, self._segment.words
+        segment, words, index = self._segment, self._segment.words, self.index
+        info = SeatInfo(label, os.getpid(), process_token(), lossy, device, self._cursor)
         line = json.dumps(vars(info), ensure_ascii=False).encode() + b"\n"
-        segment.store(_info_offset(self.index), line)
-        segment.store_handles(self.index, handles)
-        words[self.skipped_word] = words[seat_word(self.index, layout.UNRECORDED)] = 0
-        words[self.thread_word] = get_ident()
-        words[self.cursor_word] = words[layout.HEAD]
+        segment.store(seat_byte(index, layout.SEAT_INFO), line)
+        segment.store(seat_byte(index, layout.SEAT_HANDLES), b"".join(handles))
+        words[seat_word(index, layout.SKIPPED_BLOCKS)] = 0
+        words[seat_word(index, layout.AWAITED_HEAD)] = 0
+        # A resident kernel reads on, whatever the thread that started it waits for.
+        words[seat_word(index, layout.THREAD)] = 0 if info.is_resident else get_ident()
+        self._start_at_head()
+        reach(Point.BEFORE_TICKET)
         keep_order()
-        words[TICKETS + self.index] += 1
+        words[TICKETS + index] += 1
         fence()  # JOIN: either the writer sees this ticket, or we see its new head.
-        start = words[self.cursor_word] = words[layout.HEAD]
-        return start
-
-    def unrecorded(self) -> memoryview:
-        word = seat_word(self.index, layout.UNRECORDED)
-        return self._segment.words[word : word + 1]
+        reach(Point.TICKET_STORED)
+        return self._start_at_head()
 
     def leave(self) -> None:
-        self._vacate()
-        self._segment.file.unlock(FIRST_SEAT_LOCK + self.index)
+        """May be repeated."""
+        if self._is_ours:
+            self._vacate()
+            self._is_ours = False  # Once the lock has gone, the ticket may be a successor's.
+            self._segment.file.unlock(FIRST_SEAT_LOCK + self.index)
+            reach(Point.SEAT_LEFT)
+
+    def _start_at_head(self) -> int:
+        words = self._segment.words
+        head = words[self.cursor_word] = words[layout.HEAD]
+        start_log(self.release_log, head)
+        return head
 
     def _next_resident_cursor(self) -> int:
         words, count = self._segment.words, seat_word(self.index, layout.RESIDENTS_SO_FAR)
@@ -96,18 +114,14 @@ def read_seat(segment: Segment, index: int, ticket: int) -> tuple[SeatInfo, list
     """The occupant who holds `ticket` and its event handles; None if it has left or died."""
     if not ticket % 2 or not is_alive(segment, index):
         return None
-    start = _info_offset(index)
-    line = segment.bytes[start : start + layout.SEAT_BYTES - layout.SEAT_INFO].partition(b"\n")[0]
-    handles = segment.handles(index)
+    text = segment.load(seat_byte(index, layout.SEAT_INFO), layout.SEAT_HANDLES - layout.SEAT_INFO)
+    events = events_for(segment.description.slots)
+    handles = segment.handles(seat_byte(index, layout.SEAT_HANDLES), events)
     keep_order()
     if segment.words[TICKETS + index] != ticket:  # A successor was writing as we read.
         return None
-    return SeatInfo(**json.loads(line)), handles
+    return SeatInfo(**json.loads(text.partition(b"\n")[0])), handles
 
 
 def is_alive(segment: Segment, index: int) -> bool:
     return segment.file.held_by_another(FIRST_SEAT_LOCK + index)
-
-
-def _info_offset(index: int) -> int:
-    return seat_word(index, 0) * WORD + layout.SEAT_INFO

@@ -6,18 +6,16 @@ import stat
 from contextlib import ExitStack, suppress
 
 import numpy as np
-import posix_ipc
 from numpy.typing import NDArray
 
+from .._errors import RingError
+from .._shm.fences import fence
+from .._shm.files import map_file, open_file
+from .._shm.locks import LockFile
+from .._shm.names import segment_path, semaphore_name
 from . import layout
 from .description import Description
-from .errors import RingError
-from .layout import BLOCK_METADATA_BYTES, DESCRIPTOR, HANDLE_BYTES, PAGE, Descriptor, Layout
-from .locks import LockFile
-from .names import segment_name, segment_path, semaphore_name
-
-_pack_descriptor, _unpack_descriptor = DESCRIPTOR.pack, DESCRIPTOR.unpack_from
-_DESCRIPTOR_BYTES = DESCRIPTOR.size
+from .layout import HANDLE_BYTES, LOG_WORDS, PAGE, Layout, events_for
 
 
 class Segment:
@@ -29,79 +27,66 @@ class Segment:
         self.file = file
         self.description = description
         self.layout = regions
-        self.bytes = mapping
+        self._mappings = [mapping]  # Empty once unmapped.
+        self.bytes = memoryview(mapping)
         # Aligned stores through a cast view are whole; `struct.pack_into` would zero first.
-        self.words = memoryview(mapping).cast("Q")
-        self._descriptors = list(range(regions.descriptors, regions.downloaded, DESCRIPTOR.size))
+        self.words = self.bytes.cast("Q")
+        self._ranges: dict[tuple[int, int], memoryview] = {}
 
     def writer_lives(self) -> bool:
         return self.file.held_by_another(layout.LIVE_LOCK)
 
+    def is_live(self) -> bool:
+        return self.writer_lives() and self.words[layout.STATE] == layout.READY
+
+    def writer_pid(self) -> int:
+        return self.words[layout.PID]
+
     def semaphore_name(self, seat: int | None) -> str:
         return semaphore_name(self.description.name, self.description.generation, seat)
 
+    def array(self, start: int, nbytes: int) -> NDArray[np.uint8]:
+        """Bytes that stay mapped for as long as the array lives."""
+        return np.frombuffer(self._mappings[0], np.uint8, nbytes, start)
+
     def payload(self) -> NDArray[np.uint8]:
-        nbytes = self.description.slots * self.description.block_bytes
-        return np.frombuffer(self.bytes, np.uint8, nbytes, self.layout.payload)
+        ring = self.description
+        return self.array(self.layout.payload, ring.slots * ring.block_bytes)
 
-    def slot_words(self, region: int) -> NDArray[np.uint64]:
-        return np.frombuffer(self.bytes, np.uint64, self.description.slots, region)
+    def word_range(self, first: int, count: int) -> memoryview:
+        """A view that stops working at `unmap`."""
+        return self._ranges.setdefault((first, count), self.words[first : first + count])
 
-    def descriptor(self, slot: int) -> Descriptor:
-        return _unpack_descriptor(self.bytes, self._descriptors[slot])
+    def ready_log(self) -> memoryview:
+        return self.word_range(layout.READY_LOG, LOG_WORDS)
 
-    def block_metadata(self, slot: int, nbytes: int) -> bytes:
-        start = self.layout.block_metadata + slot * BLOCK_METADATA_BYTES
-        return self.bytes[start : start + nbytes]
+    def writer_handles(self) -> list[bytes]:
+        """The writer's GPU memory, then its ready events."""
+        return self.handles(layout.WRITER_HANDLES, 1 + events_for(self.description.slots))
 
-    def describe_block(self, slot: int, descriptor: Descriptor, metadata: bytes) -> None:
-        start = self._descriptors[slot]
-        self.bytes[start : start + _DESCRIPTOR_BYTES] = _pack_descriptor(*descriptor)
-        if metadata:
-            self.store(self.layout.block_metadata + slot * BLOCK_METADATA_BYTES, metadata)
+    def handles(self, start: int, count: int) -> list[bytes]:
+        return [self.load(start + index * HANDLE_BYTES, HANDLE_BYTES) for index in range(count)]
 
-    def handles(self, seat: int | None) -> list[bytes]:
-        """A seat's release events; or with None the writer's memory, then its ready events."""
-        start = self._handles_offset(seat)
-        stop = start + (self.description.slots + (seat is None)) * HANDLE_BYTES
-        return [self.bytes[at : at + HANDLE_BYTES] for at in range(start, stop, HANDLE_BYTES)]
+    def lock_for_import(self, lease: LockFile) -> bool:
+        """Keep the writer from freeing its GPU memory while `lease` is open. False if too late."""
+        lease.try_lock(layout.IMPORTER_LOCK, shared=True)
+        fence()  # IMPORT: either the writer sees this lock, or we see that it has ended.
+        return self.is_live()
 
-    def store_handles(self, seat: int | None, handles: list[bytes]) -> None:
-        self.store(self._handles_offset(seat), b"".join(handles))
-
-    def _handles_offset(self, seat: int | None) -> int:
-        if seat is None:
-            return self.layout.writer_handles
-        return self.layout.reader_handles + seat * self.description.slots * HANDLE_BYTES
+    def load(self, offset: int, nbytes: int) -> bytes:
+        return self.bytes[offset : offset + nbytes].tobytes()
 
     def store(self, offset: int, data: bytes) -> None:
         self.bytes[offset : offset + len(data)] = data
 
     def unmap(self) -> None:
-        self.words.release()
-        with suppress(BufferError):  # A user's view is left, and the mapping goes with that.
-            self.bytes.close()
-        del self.bytes
-
-
-def open_file(ring: str, *, create: bool = False) -> LockFile | None:
-    """Open the file that has the ring's name, whatever is in it."""
-    flags = posix_ipc.O_CREAT if create else 0
-    try:
-        file = LockFile(lambda: posix_ipc.SharedMemory(segment_name(ring), flags, 0o600).fd)
-    except posix_ipc.ExistentialError:
-        return None
-    except posix_ipc.PermissionsError:
-        raise RingError(
-            f"no permission to open {segment_path(ring)}. Run as the user who made ring "
-            f"{ring!r}, or use another name."
-        ) from None
-    except (OSError, ValueError, MemoryError) as error:
-        raise RingError(
-            f"cannot open {segment_path(ring)}: {error}. Check what has that path and the "
-            "limit on open files, or use another name."
-        ) from None
-    return file
+        """May be repeated."""
+        for view in (*self._ranges.values(), self.words, self.bytes):
+            view.release()
+        for mapping in self._mappings:
+            with suppress(BufferError):  # A user's array is left, and the mapping goes with that.
+                mapping.close()
+        self._mappings.clear()
 
 
 def read_first_page(ring: str, file: LockFile) -> bytes:
@@ -113,17 +98,6 @@ def read_first_page(ring: str, file: LockFile) -> bytes:
     raise RingError(
         f"{segment_path(ring)} is not an ipcpipe ring. Remove that file, or use another name."
     )
-
-
-def map_file(ring: str, file: LockFile, nbytes: int) -> mmap.mmap | None:
-    """Map through a second descriptor. None if the name has gone to another file meanwhile."""
-    twin = open_file(ring)
-    if twin is None:
-        return None
-    try:
-        return mmap.mmap(twin.fd, nbytes) if os.path.sameopenfile(twin.fd, file.fd) else None
-    finally:
-        twin.close()
 
 
 def open_segment(ring: str) -> Segment | None:
@@ -159,15 +133,15 @@ def _check_contents(ring: str, file: LockFile) -> tuple[Description, Layout] | N
         )
     if words[layout.STATE] == layout.STARTING:
         return None
-    slots, block_bytes = words[layout.SLOTS], words[layout.BLOCK_BYTES]
-    regions = Layout.of(slots, block_bytes, words[layout.DESCRIPTION_BYTES])
+    sizes = words[layout.SLOTS], words[layout.BLOCK_BYTES], words[layout.MASK_BYTES]
+    regions = Layout.of(*sizes, words[layout.DESCRIPTION_BYTES])
     size = os.fstat(file.fd).st_size
     if size < regions.size:
         raise _unusable(ring, f"is truncated to {size} of {regions.size} bytes")
     encoded = os.pread(file.fd, words[layout.DESCRIPTION_BYTES], regions.description)
     with suppress(ValueError, TypeError, LookupError):
         found = Description.decode(encoded)
-        if (found.name, found.slots, found.block_bytes) == (ring, slots, block_bytes):
+        if found.name == ring and (found.slots, found.block_bytes, found.mask_bytes) == sizes:
             return found, regions
     raise _unusable(ring, "has a damaged header")
 

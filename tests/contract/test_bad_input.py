@@ -6,6 +6,7 @@ import shutil
 import stat
 import struct
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -123,7 +124,7 @@ def test_a_ring_too_large_for_shared_memory(device, name, shape):
 
 
 def test_shared_memory_that_fills_up_meanwhile(name, monkeypatch):
-    monkeypatch.setattr("ipcpipe._protocol.ownership.free_bytes", lambda: None)
+    monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_blocks=0))  # "No limit".
     with pytest.raises(ipcpipe.RingError, match="cannot supply that"):
         ipcpipe.create(name, 2**50, "int8", slots=1, device="cpu")
 

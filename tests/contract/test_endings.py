@@ -7,12 +7,13 @@ import signal
 import pytest
 
 import ipcpipe
+from tests.support import faults
+from tests.support.faults import Point
 from tests.support.gpu import Gate, cupy, host
 from tests.support.peer import PeerError
 from tests.support.rings import (
     files_of,
     full,
-    is_inside_a_call,
     send,
     small_ring,
     take,
@@ -147,8 +148,9 @@ def test_a_second_thread_may_only_close(device, who, make_writer, make_reader, i
     endpoint, call = (reader, reader.receive) if who == "reader" else (writer, writer.claim)
     if who == "writer":
         send(writer, 1)
+    until_it_waits = faults.reached(Point[f"{who.upper()}_WAITING"])
     waiting = in_thread(call)
-    wait_until(lambda: is_inside_a_call(endpoint))
+    until_it_waits()
     with pytest.raises(ipcpipe.RingError, match="two threads"):
         call(timeout=0)
     endpoint.close()
@@ -161,8 +163,9 @@ def test_stop_ends_iteration_and_keeps_held_blocks(device, make_writer, make_rea
     writer, reader = make_writer(device), make_reader()
     send(writer, 1)
     held = reader.receive()
+    until_it_waits = faults.reached(Point.READER_WAITING)
     waiting = in_thread(take_all, reader)
-    wait_until(lambda: is_inside_a_call(reader))
+    until_it_waits()
     reader.stop()
     assert waiting.result(30) == []
     assert value_of(held.array) == 1
@@ -178,9 +181,10 @@ def test_a_signal_handler_can_end_a_wait(device, handler, raised, make_writer, m
         import threading
         reader = ipcpipe.attach(name)
         signal.signal(number, lambda *_: {handler})
+        until_it_waits = faults.reached(Point.READER_WAITING)
 
         def interrupt():
-            wait_until(lambda: is_inside_a_call(reader))
+            until_it_waits()
             signal.pthread_kill(threading.main_thread().ident, number)
     """)
     with pytest.raises(PeerError, match=raised):
@@ -227,7 +231,7 @@ def test_exiting_with_everything_open_is_prompt_and_no_clean_end(device, make_pe
 
 
 def test_a_long_stall_is_logged_with_its_cause(make_writer, make_reader, monkeypatch, caplog):
-    monkeypatch.setattr("ipcpipe._writer._STALL_WARNING_SECONDS", 0)
+    monkeypatch.setattr("ipcpipe._ring.explanations.STALL_WARNING_SECONDS", 0)
     writer, _ = make_writer("cpu", slots=1), make_reader(label="archive")
     send(writer, 1)
 

@@ -34,9 +34,9 @@ def test_it_jumps_to_the_newest_and_keeps_its_copy(device, name, make_writer, ma
 def test_it_passes_over_old_blocks_in_a_deep_ring(make_writer, make_reader, monkeypatch):
     writer, reader = make_writer("cpu", slots=64), make_reader(lossy=True)
     send(writer, 0, 1, 2, 3)
-    monkeypatch.setattr("ipcpipe._feeds._STALE_NS", 10**15)
+    monkeypatch.setattr("ipcpipe._ring.lossy_lender.STALE_NS", 10**15)
     assert take(reader, 1) == [0]
-    monkeypatch.setattr("ipcpipe._feeds._STALE_NS", 0)
+    monkeypatch.setattr("ipcpipe._ring.lossy_lender.STALE_NS", 0)
     assert take(reader, 1) == [3]
 
 

@@ -10,39 +10,30 @@ from types import SimpleNamespace
 import pytest
 
 import ipcpipe
-from ipcpipe._backends.cuda import alarm, releases
-from ipcpipe._protocol.seats import Seat
-from ipcpipe._protocol.waiting import Waiter
-from tests.support import gpu
+from tests.support import faults, gpu
+from tests.support.faults import Point
 from tests.support.interrupts import interrupt_at
 from tests.support.peer import PeerError
-from tests.support.rings import PATIENCE, send, take, value_of, wait_until
+from tests.support.rings import PATIENCE, send, take, value_of
 
 SLOTS, RUN = 64, 4
+QUEUED, UNRECORDED = "in its queued GPU work", "has not yet passed that on"
+QUICK_SECONDS = "ipcpipe._devices.cuda.releases.QUICK_SECONDS"
 
-ALWAYS_QUICK_AND_NO_ALARM = """
-    from ipcpipe._backends.cuda import alarm, releases
-    releases._QUICK = float("inf")
-    alarm.sleep = lambda _: time.sleep(1000)
+ALWAYS_QUICK_AND_NO_TIMER = """
+    from ipcpipe._devices.cuda import releases
+    releases.QUICK_SECONDS = float("inf")
+    faults.hold(Point.FLUSH_TIMER_DUE)
 """
 
 
 @pytest.fixture
 def runs(cuda, monkeypatch):
-    """Every release counts as quick. Gives the length of each run, and a hold on the alarm."""
-    lengths, timer = [], threading.Event()
-    flush = releases.Releases.flush
-
-    def counting(self):
-        if self._run:
-            lengths.append(self._run)
-        flush(self)
-
-    monkeypatch.setattr(releases, "_QUICK", math.inf)
-    monkeypatch.setattr(releases.Releases, "flush", counting)
-    monkeypatch.setattr(alarm, "sleep", lambda _: timer.wait())
-    yield SimpleNamespace(lengths=lengths, timer=timer)
-    timer.set()
+    """Every release counts as quick. Gives what each record covers, and a hold on the timer."""
+    records = []
+    monkeypatch.setattr(QUICK_SECONDS, math.inf)
+    faults.always(Point.EVENT_RECORDED, records.append)
+    return SimpleNamespace(records=records, timer=faults.hold(Point.FLUSH_TIMER_DUE))
 
 
 @pytest.fixture
@@ -70,8 +61,8 @@ def queue_a_copy(reader, stream):
         return gpu.snapshot(block.array)
 
 
-def assert_is_held_up(writer):
-    with pytest.raises(PeerError, match=r"RingTimeout.*in its queued GPU work"):
+def assert_is_held_up(writer, why=QUEUED):
+    with pytest.raises(PeerError, match=f"RingTimeout.*{why}"):
         writer("writer.claim(timeout=0.05)")
 
 
@@ -80,8 +71,8 @@ def test_a_writer_cannot_overtake_a_run(count, runs, full_ring):
     (writer, reader), gate = full_ring, gpu.Gate()
     with gate:
         seen = [queue_a_copy(reader, gate.stream) for _ in range(count)]
-        assert runs.lengths == [RUN] * (count // RUN)
-        assert_is_held_up(writer)
+        assert runs.records == [RUN] * (count // RUN)
+        assert_is_held_up(writer, QUEUED if count == RUN else UNRECORDED)
     runs.timer.set()
     writer(f"send(writer, *range(100, {100 + count}))")
     assert [value_of(each) for each in seen] == list(range(count))
@@ -115,7 +106,7 @@ def test_a_late_record_does_not_wait_for_later_kernels(runs, full_ring):
     with gate:
         runs.timer.set()
         writer("send(writer, 100, timeout=5)")
-    assert runs.lengths == [1]
+    assert runs.records == [1]
 
 
 def test_a_run_counts_as_released_at_once(full_ring, name):
@@ -131,7 +122,7 @@ def test_a_writer_in_the_same_thread_is_not_left_waiting(runs, make_writer, make
     send(writer, 100, 101, timeout=0)
 
 
-def test_a_block_held_for_a_lap_is_given_back_without_the_alarm(full_ring):
+def test_a_block_held_for_a_lap_is_given_back_without_the_timer(full_ring):
     writer, reader = full_ring
     with reader.receive(PATIENCE) as oldest:
         take(reader, SLOTS - 1)
@@ -152,13 +143,13 @@ def test_without_a_thread_each_release_is_recorded_at_once(runs, full_ring, monk
     def refuse(self):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(alarm.Thread, "start", refuse)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
     take(full_ring[1], 2)
-    assert runs.lengths == [1, 1]
+    assert runs.records == [1, 2]
 
 
 @pytest.mark.parametrize("then", ["leaves one untouched", "holds two", "slows down"])
-def test_a_run_ends_without_the_alarm_when_the_reader(then, runs, full_ring, monkeypatch):
+def test_a_run_ends_without_the_timer_when_the_reader(then, runs, full_ring, monkeypatch):
     writer, reader = full_ring
     assert take(reader, 2) == [0, 1]
     if then == "leaves one untouched":
@@ -166,10 +157,10 @@ def test_a_run_ends_without_the_alarm_when_the_reader(then, runs, full_ring, mon
     elif then == "holds two":
         reader.receive(PATIENCE), reader.receive(PATIENCE)
     else:
-        monkeypatch.setattr(releases, "_QUICK", 0)
+        monkeypatch.setattr(QUICK_SECONDS, 0)
         take(reader, 1)
     writer("send(writer, 100, 101)")
-    assert runs.lengths == [2]
+    assert runs.records == [3 if then == "slows down" else 2]
 
 
 def test_a_release_out_of_order_protects_the_older_slot(runs, full_ring):
@@ -181,7 +172,7 @@ def test_a_release_out_of_order_protects_the_older_slot(runs, full_ring):
             seen = gpu.snapshot(older.array)
         queue_a_copy(reader, gate.stream)
         reader.receive(PATIENCE).release()
-        assert runs.lengths == [1]
+        assert runs.records == [0, 2, 3]
         assert_is_held_up(writer)
     assert value_of(seen) == 0
 
@@ -190,25 +181,33 @@ def test_close_waits_for_the_kernels_of_an_unrecorded_run(runs, full_ring, in_th
     (writer, reader), gate = full_ring, gpu.Gate()
     with gate:
         seen = queue_a_copy(reader, gate.stream)
+        until_it_waits = faults.reached(Point.READER_WAITING_FOR_KERNELS)
         closing = in_thread(reader.close)
-        wait_until(lambda: runs.lengths)
+        until_it_waits()
         assert_is_held_up(writer)
     closing.result(PATIENCE)
     writer("send(writer, 100)")
     assert value_of(seen) == 0
 
 
-def test_a_lossy_reader_records_each_release(runs, writer, make_reader):
-    reader = make_reader(lossy=True)
-    for value in range(2 * RUN):
-        writer(f"send(writer, {value})")
-        assert take(reader, 1) == [value]
-    assert not runs.lengths
+def test_a_batch_as_long_as_a_run_is_recorded_at_once(runs, writer, make_reader):
+    reader = make_reader(batch=RUN)
+    fill_every_slot(writer)
+    for _ in range(3):
+        queue_a_copy(reader, gpu.new_stream())
+    assert runs.records == [RUN, 2 * RUN, 3 * RUN]
+
+
+def test_an_idle_gpu_is_not_blamed_for_a_release_that_was_put_off(full_ring, name):
+    writer, reader = full_ring
+    take(reader, 1)
+    assert_is_held_up(writer, UNRECORDED)
+    assert ipcpipe.status(name).readers[0].holds_writer
 
 
 def test_a_death_in_a_run_holds_up_neither_writer_nor_successor(cuda, make_writer, make_peer):
     writer, victim, successor = make_writer(cuda, slots=SLOTS), make_peer(), make_peer()
-    victim(ALWAYS_QUICK_AND_NO_ALARM)
+    victim(ALWAYS_QUICK_AND_NO_TIMER)
     victim("reader = ipcpipe.attach(name)")
     send(writer, *range(SLOTS))
     assert victim("take(reader, 1)") == [0]
@@ -222,56 +221,53 @@ def test_a_death_in_a_run_holds_up_neither_writer_nor_successor(cuda, make_write
 
 
 @pytest.mark.parametrize("earlier", [0, RUN - 1], ids=["its start", "its end"])
-def test_ctrl_c_anywhere_in_a_run_frees_no_slot_early(earlier, writer, name, monkeypatch):
-    gate, pause, waits = gpu.Gate(), Waiter.pause, []
-
-    def open_the_gate_for_a_closing_reader(self, listener):
-        if reader._closed_because:
-            waits.append(True)
-            gate.let_go()
-        pause(self, listener)
-
-    monkeypatch.setattr(Waiter, "pause", open_the_gate_for_a_closing_reader)
+def test_ctrl_c_anywhere_in_a_run_frees_no_slot_early(earlier, runs, writer, make_reader):
+    gate, reader = gpu.Gate(), make_reader()
+    fill_every_slot(writer)
     for step in itertools.count():
-        waits.clear()
-        with ipcpipe.attach(name) as reader:
-            writer(f"send(writer, *range({RUN}))")
-            take(reader, earlier)
-            block = reader.receive(PATIENCE)
-            block.use_stream(gate.stream)
-            gate.close()
+        take(reader, earlier)
+        block = reader.receive(PATIENCE)
+        block.use_stream(gate.stream)
+        with gate:
             was_interrupted = interrupt_at(step, block.release)
-        gate.open()
-        assert waits, "it left its seat with a kernel still queued"
+            block.release()
+            reader.receive(PATIENCE).release()  # Untouched, which ends the run.
+            writer(f"""
+                for _ in range({earlier}):
+                    with suppress(ipcpipe.RingTimeout): send(writer, 0, timeout=0)
+            """)
+            with pytest.raises(PeerError, match=QUEUED):
+                writer("writer.claim(timeout=0)")
+        writer(f"while writer.totals.blocks < {block.seq + 2 + SLOTS}: send(writer, 0)")
         if not was_interrupted:
             break
-    assert step > 12
+    assert step > 40
 
 
 def test_a_closed_reader_leaves_no_thread(runs, full_ring):
     before, reader = set(threading.enumerate()), full_ring[1]
     take(reader, 1)
-    (thread,) = [each for each in set(threading.enumerate()) - before if "alarm" in each.name]
+    (thread,) = [each for each in set(threading.enumerate()) - before if "timer" in each.name]
     runs.timer.set()
     reader.close()
     thread.join(PATIENCE)
     assert not thread.is_alive()
 
 
-def test_a_reader_that_has_left_stores_nothing_in_the_seat(runs, full_ring, monkeypatch):
-    reader, leave = full_ring[1], Seat.leave
+def test_a_reader_that_has_left_records_nothing_more(runs, full_ring):
+    before, reader = set(threading.enumerate()), full_ring[1]
     take(reader, 1)
-    recorder = reader._feed.importer.releases
+    (timer,) = [each for each in set(threading.enumerate()) - before if "timer" in each.name]
 
-    def leave_as_the_alarm_goes_off(seat):
-        leave(seat)
-        seat.unrecorded()[0] = 7  # A successor's run.
-        recorder.flush()
-        assert seat.unrecorded()[0] == 7
+    def ctrl_c(_):  # So that the release is still unrecorded as the seat is left.
+        faults.always(Point.EVENT_RECORDED, runs.records.append)
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr(reader, "_settle", lambda feed: None)  # As when Ctrl-C cuts it short.
-    monkeypatch.setattr(Seat, "leave", leave_as_the_alarm_goes_off)
-    reader.close()
+    faults.always(Point.EVENT_RECORDED, ctrl_c)
+    faults.once(Point.SEAT_LEFT, lambda: (runs.timer.set(), timer.join(PATIENCE)))
+    with pytest.raises(KeyboardInterrupt):
+        reader.close()
+    assert not runs.records
 
 
 @pytest.mark.parametrize("lookahead", [0, 3])

@@ -1,53 +1,56 @@
-"""While the link is backed up, neighbouring blocks share one copy and one event."""
+"""While the link is backed up, neighbouring blocks share one copy and one record."""
 
-import threading
 from types import SimpleNamespace
 
 import pytest
 
 import ipcpipe
-from ipcpipe._backends.cuda import alarm, uploads
-from tests.support import gpu
+from tests.support import faults, gpu
+from tests.support.faults import Point
 from tests.support.peer import PeerError
-from tests.support.rings import ROWS, full, send, take
+from tests.support.rings import PATIENCE, ROWS, full, send, take
 
-SLOTS, BACKLOG, BATCH = 32, 8, 4
+SLOTS, BACKLOG, MERGED = 32, 8, 4
 
 
 @pytest.fixture
 def link(cuda, make_writer, monkeypatch):
-    """A writer, a gate on its uploads, the size of each copy, and a hold on its timer."""
-    copies, timer, send_copy = [], threading.Event(), uploads.Uploads._send
+    """A writer at the start of a lap, a gate on its uploads, each copy's size, and its timer."""
+    monkeypatch.setattr("ipcpipe._devices.cuda.uploads.BACKLOG_BYTES", 1)
+    writer, streams, copies = make_writer(cuda, slots=SLOTS), [], []
 
-    def counting(self, first, last, last_bytes):
-        copies.append(last - first + 1)
-        send_copy(self, first, last, last_bytes)
+    def note(stream, first, stop):
+        streams.append(stream)
+        copies.append(stop - first)
 
-    monkeypatch.setattr(uploads, "_BACKLOG_BYTES", 1)
-    monkeypatch.setattr(alarm, "sleep", lambda _: timer.wait())
-    monkeypatch.setattr(uploads.Uploads, "_send", counting)
-    gate, writer = gpu.Gate(), make_writer(cuda, slots=SLOTS)
-    writer._outlet.exporter._uploads.stream = gate.stream.ptr
-    yield SimpleNamespace(writer=writer, gate=gate, copies=copies, timer=timer)
-    timer.set()
+    faults.always(Point.BEFORE_UPLOAD, note)
+    writer.claim(blocks=SLOTS).publish()
+    gate = gpu.Gate(gpu.stream_at(streams[0]))
+    gate.stream.synchronize()
+    copies.clear()
+    timer = faults.hold(Point.FLUSH_TIMER_DUE)
+    return SimpleNamespace(writer=writer, gate=gate, copies=copies, timer=timer)
 
 
-def test_batches_end_at_short_blocks_and_the_wrap_and_arrive_whole(link, make_peer):
+def test_merged_uploads_end_at_short_blocks_and_the_wrap_and_arrive_whole(link, make_peer):
     peer = make_peer()
     peer("reader = ipcpipe.attach(name)")
     for lap in range(2):
         values = range(100 * lap, 100 * lap + SLOTS)
         sizes = [5 if slot == 13 else ROWS for slot in range(SLOTS)]
+        # A writer that waits also sends what it has put off, so have the whole lap free first.
+        while (claim := link.writer.claim(PATIENCE, blocks=SLOTS)).count < SLOTS:
+            claim.discard()
+        claim.discard()
         link.copies.clear()
         with link.gate:
             for value, rows in zip(values, sizes, strict=True):
-                link.writer.write(full(value, rows), timeout=30)
-        assert link.copies == [1] * BACKLOG + [BATCH, 2] + [BATCH] * 4 + [2]
+                link.writer.write(full(value, rows), timeout=0)
+        assert link.copies == [1] * BACKLOG + [MERGED, 2] + [MERGED] * 4 + [2]
         assert peer(f"take(reader, {SLOTS})") == list(values)
-        peer("gpu.cupy().cuda.runtime.deviceSynchronize()")  # A writer that waits also flushes.
 
 
-def test_a_block_is_not_ready_before_its_batch(link, make_peer):
+def test_a_block_is_not_ready_before_its_upload_is_sent(link, make_peer):
     peer = make_peer()
     peer("reader = ipcpipe.attach(name)")
     with link.gate:
@@ -71,16 +74,16 @@ def test_the_last_blocks_of_a_burst_need_no_further_call(link, make_reader):
     assert take(reader, len(values)) == list(values)
 
 
-def test_a_slot_is_not_refilled_under_its_batch(link):
+def test_a_slot_is_not_refilled_under_a_merged_upload(link):
     with link.gate:
-        send(link.writer, *range(SLOTS))
-    send(link.writer, *range(BACKLOG))
+        send(link.writer, *range(BACKLOG))
+    send(link.writer, BACKLOG)
     link.gate.stream.synchronize()
     with link.gate:
         send(link.writer, *range(SLOTS))
-        assert not any(map(link.writer._outlet.exporter.is_idle, range(SLOTS)))
         with pytest.raises(ipcpipe.RingTimeout, match="own GPU work"):
             link.writer.claim(timeout=0)
+    assert max(link.copies) == MERGED
 
 
 def test_close_sends_what_the_timer_has_not(link, make_reader):
@@ -89,3 +92,13 @@ def test_close_sends_what_the_timer_has_not(link, make_reader):
         send(link.writer, *values)
     link.writer.close()
     assert take(reader, len(values)) == list(values)
+
+
+def test_a_batch_takes_the_blocks_before_it_along(link, make_reader):
+    reader = make_reader()
+    with link.gate:
+        send(link.writer, *range(BACKLOG + 1))
+        with link.writer.claim(blocks=6) as block:
+            block.array[:] = 99
+    assert link.copies == [1] * BACKLOG + [7]
+    assert take(reader, BACKLOG + 7) == [*range(BACKLOG + 1), *[99] * 6]

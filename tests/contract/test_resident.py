@@ -7,7 +7,8 @@ import threading
 import pytest
 
 import ipcpipe
-from ipcpipe._backends.cuda.uploads import Uploads
+from tests.support import faults
+from tests.support.faults import Point
 from tests.support.peer import PeerError
 from tests.support.resident import FAULT, FIELDS, HOLD, QUIT, Logger
 from tests.support.rings import ROWS, full, send, small_ring, take, wait_until
@@ -54,20 +55,19 @@ def test_blocks_are_described_to_a_kernel_in_the_writers_process(logger, device,
 
 @pytest.mark.parametrize("way", ["write", "claim"])
 def test_it_gets_a_block_before_the_upload_that_others_wait_for(
-    way, logger, name, make_writer, make_peer, monkeypatch
+    way, logger, name, make_writer, make_peer
 ):
-    writer, beside, upload = make_writer("cuda", slots=1), make_peer(), Uploads._send
+    writer, beside = make_writer("cuda", slots=1), make_peer()
     beside("reader = ipcpipe.attach(name)")
     send(writer, 1)
     assert beside("take(reader, 1)") == [1]
 
-    def look_first(*arguments):
+    def look_first():
         wait_until(lambda: logger.column("sum", 1, 2) == [2 * ROWS])
         with pytest.raises(PeerError, match="1 blocks still on their way"):
             beside("reader.receive(timeout=0)")
-        upload(*arguments)
 
-    monkeypatch.setattr(Uploads, "_send", look_first)
+    faults.once(Point.BEFORE_UPLOAD, look_first)
     with logger.start(name):
         writer.wait_for_readers(2, timeout=30)
         if way == "write":
@@ -132,8 +132,9 @@ def test_ctrl_c_ends_it(cuda, name, where, make_writer, make_peer):
     peer("""
         import threading
         running = logger.start(name)
+        until_it_waits = faults.reached(Point.RESIDENT_WAITING)
         def interrupt():
-            wait_until(lambda: is_inside_a_call(running))
+            until_it_waits()
             os.kill(os.getpid(), signal.SIGINT)
     """)
     code = {
@@ -160,7 +161,6 @@ def test_an_interrupted_start_leaves_nothing(logger, name, thread_starts, make_w
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patch.setattr(threading.Thread, "start", interrupted)
         logger.start(name)
-    wait_until(lambda: not ipcpipe._resident._turn.locked())
     assert ipcpipe.status(name).readers == ()
     with logger.start(name):
         send(writer, 1, 2)
@@ -195,9 +195,8 @@ def test_a_kernel_that_outlives_its_seat_cannot_release_a_successors_block(
     writer, peer = make_writer("cpu", slots=1), make_peer()
     peer(f"""
         {LOGGER}
-        from ipcpipe._feeds import _open
         running = logger.start(name)
-        next(iter(_open)).segment.file.unlock(3)  # Seat 0, as a kill does before the kernel ends.
+        lose_the_seats_lock(name)  # As a kill does, before the kernel ends.
     """)
     make_reader()
     send(writer, 1)
@@ -216,7 +215,7 @@ def test_a_faulty_kernel_is_reported_and_frees_the_writer(cuda, make_writer, mak
 
 
 def test_a_stuck_kernel_keeps_its_seat_until_it_ends(logger, name, make_writer, monkeypatch):
-    monkeypatch.setattr("ipcpipe._resident._GRACE_SECONDS", 0.05)
+    monkeypatch.setattr("ipcpipe._ring.resident_core.GRACE_SECONDS", 0.05)
     writer, running = make_writer("cpu", slots=1), logger.start(name)
     logger.order(HOLD)
     send(writer, 1)
@@ -248,7 +247,7 @@ def test_what_it_refuses(logger, name, make_writer):
 
 
 def test_the_header_and_the_launcher_agree_on_the_seat():
-    from ipcpipe._backends.cuda.resident import Control
+    from ipcpipe._devices.cuda.resident import Control
 
     (body,) = re.findall(r"struct Seat \{(.*?)\};", ipcpipe.resident_header(), re.DOTALL)
     assert re.findall(r"(\w+)[,;]", re.sub("//.*", "", body)) == [w.name.lower() for w in Control]

@@ -68,7 +68,7 @@ def read(number, board, name, device, kind):
         "cpu": {"device": "cpu"},
     }[kind]
     if device != "cpu" and number % 2:  # These blocks come too slowly to make runs unaided.
-        importlib.import_module("ipcpipe._backends.cuda.releases")._QUICK = 1
+        importlib.import_module("ipcpipe._devices.cuda.releases").QUICK_SECONDS = 1
     while True:
         with ipcpipe.attach(name, label=kind, **options) as reader:
             checker = _Checker(board, reader, kind, device)

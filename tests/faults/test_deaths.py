@@ -7,18 +7,18 @@ import pytest
 import ipcpipe
 from tests.support import gpu
 from tests.support.peer import PeerError
-from tests.support.rings import files_of, open_descriptors, send, take, value_of, wait_until
+from tests.support.rings import (
+    files_of,
+    open_descriptors,
+    send,
+    send_batch,
+    take,
+    take_batch,
+    value_of,
+    wait_until,
+)
 
 pytestmark = pytest.mark.usefixtures("sweep")
-
-
-def die_at(target):
-    """Code that makes a peer kill itself when it next calls a function of the library's."""
-    return f"""
-        import pkgutil
-        owner, _, attribute = {target!r}.rpartition('.')
-        setattr(pkgutil.resolve_name(owner), attribute, lambda *_: os.kill(os.getpid(), 9))
-    """
 
 
 @pytest.mark.parametrize("options", [{}, {"device": "cpu"}, {"lossy": True}], ids=str)
@@ -26,7 +26,7 @@ def test_a_killed_writer_is_lost_after_its_whole_blocks(device, options, make_pe
     peer = make_peer(device=device)
     peer("writer = small_ring(name, device)")
     reader = make_reader(**options)
-    peer("send(writer, 1); wait_until(lambda: not writer._outlet.unfinished_work())")
+    peer("send(writer, 1); wait_for_uploads()")
     peer("writer.claim().array[:10] = 2")
     peer.kill()
     assert ipcpipe.status(reader.name).state == "dead"
@@ -51,17 +51,11 @@ def test_a_block_still_on_its_way_is_never_delivered(cuda, fill, where, make_pee
 
 
 @pytest.mark.parametrize(
-    "step",
-    [
-        "ipcpipe._create.build_segment",
-        "os.posix_fallocate",
-        "ipcpipe._protocol.ownership.map_file",
-        "ipcpipe._outlet.fence",
-    ],
+    "step", ["NAME_TAKEN", "HEADER_WRITTEN", "SEMAPHORES_MADE", "BEFORE_READY"]
 )
 def test_a_writer_that_dies_while_starting_is_absent(name, step, make_peer):
     peer = make_peer()
-    peer(die_at(step))
+    peer(f"faults.die_at(Point.{step})")
     peer.start("small_ring(name, 'cpu')")
     assert peer.process.wait(30) == -9
     assert files_of(name)
@@ -72,22 +66,48 @@ def test_a_writer_that_dies_while_starting_is_absent(name, step, make_peer):
 @pytest.mark.parametrize(
     ("step", "ending"),
     [
-        ("ipcpipe._outlet.Outlet.end", ipcpipe.WriterLost),
-        ("ipcpipe._outlet.remove_ring", ipcpipe.EndOfStream),
-        ("posix_ipc.unlink_shared_memory", ipcpipe.EndOfStream),
-        ("ipcpipe._writer.Writer._drain", ipcpipe.EndOfStream),
+        ("BEFORE_END_STATE", ipcpipe.WriterLost),
+        ("END_STATE_STORED", ipcpipe.EndOfStream),
+        ("SEMAPHORES_REMOVED", ipcpipe.EndOfStream),
+        ("BEFORE_DRAIN", ipcpipe.EndOfStream),
     ],
 )
 def test_a_writer_that_dies_while_closing(step, ending, make_peer, make_reader):
     peer = make_peer()
     peer("writer = small_ring(name, 'cpu')")
     reader = make_reader()
-    peer(die_at(step))
+    peer(f"faults.die_at(Point.{step})")
     peer.start("send(writer, 1); writer.close()")
     assert peer.process.wait(30) == -9
     assert take(reader, 1) == [1]
     with pytest.raises(ending):
         reader.receive()
+
+
+@pytest.mark.parametrize("step", ["BEFORE_HEAD", "HEAD_STORED", "BEFORE_UPLOAD", "EVENT_RECORDED"])
+def test_a_writer_that_dies_while_publishing_a_batch(cuda, step, make_peer, make_reader):
+    peer = make_peer()
+    peer("writer = small_ring(name, 'cuda', slots=8)")
+    on_gpu, on_cpu = make_reader(batch=8), make_reader(batch=8, device="cpu")
+    peer(f"send_batch(writer, 0, 1); wait_for_uploads(); faults.die_at(Point.{step})")
+    peer.start("send_batch(writer, 2, 3, 4)")
+    assert peer.process.wait(30) == -9
+    assert take_batch(on_gpu) == [0, 1]
+    assert take_batch(on_cpu) == ([0, 1] if step == "BEFORE_HEAD" else [0, 1, 2, 3, 4])
+    for reader in (on_gpu, on_cpu):
+        with pytest.raises(ipcpipe.WriterLost):
+            reader.receive(30)
+
+
+@pytest.mark.parametrize("step", ["EVENT_RECORDED", "BEFORE_CURSOR"])
+def test_a_reader_that_dies_while_releasing_a_batch(cuda, step, make_writer, make_peer):
+    writer, peer = make_writer(cuda), make_peer()
+    peer("reader = ipcpipe.attach(name, batch=4)")
+    send_batch(writer, 0, 1, 2, 3)
+    peer(f"faults.die_at(Point.{step})")
+    peer.start("take_batch(reader)")
+    assert peer.process.wait(30) == -9
+    send(writer, *range(9))
 
 
 def test_a_killed_reader_frees_a_blocked_writer(device, make_writer, make_peer, in_thread):
@@ -117,10 +137,10 @@ def test_a_reader_killed_with_a_kernel_queued(cuda, make_writer, make_reader, ma
     assert take(survivor, 1) == [2]
 
 
-@pytest.mark.parametrize("step", ["ipcpipe._protocol.seats.Seat.join", "ipcpipe._joining.Link"])
+@pytest.mark.parametrize("step", ["SEAT_LOCKED", "BEFORE_IMPORT", "BEFORE_TICKET", "TICKET_STORED"])
 def test_a_reader_that_dies_while_joining(step, make_writer, make_peer):
     writer, peer = make_writer("cpu", slots=1), make_peer()
-    peer(die_at(step))
+    peer(f"faults.die_at(Point.{step})")
     peer.start("ipcpipe.attach(name)")
     assert peer.process.wait(30) == -9
     send(writer, 1, 2, 3)

@@ -1,92 +1,68 @@
 """The races in docs/protocol.md, each forced by running the other side at the worst moment."""
 
 import itertools
-from contextlib import suppress
 
 import pytest
 
 import ipcpipe
-from ipcpipe import _joining
-from ipcpipe._backends.cuda import streams
-from ipcpipe._protocol import roster, seats
-from ipcpipe._protocol.locks import LockFile
-from ipcpipe._protocol.segment import Segment
-from ipcpipe._protocol.waiting import Waiter
-from tests.support import gpu
+from tests.support import faults, gpu
+from tests.support.faults import Point
 from tests.support.gpu import Gate
-from tests.support.interrupts import interrupt_at
+from tests.support.peer import PeerError
 from tests.support.rings import (
     files_of,
-    is_inside_a_call,
     send,
-    small_ring,
+    send_batch,
     take,
     take_all,
     value_of,
+    values_of,
+    wait_for_uploads,
     wait_until,
 )
 
 
-@pytest.fixture
-def interpose(monkeypatch):
-    """Run `before` or `after` around the next call of a function, once."""
-    pending = set()
-
-    def patch(owner, attribute, *, before=None, after=None):
-        original = getattr(owner, attribute)
-
-        def wrapper(*args, **kwargs):
-            monkeypatch.setattr(owner, attribute, original)
-            pending.remove(attribute)
-            if before:
-                before()
-            result = original(*args, **kwargs)
-            if after:
-                after()
-            return result
-
-        pending.add(attribute)
-        monkeypatch.setattr(owner, attribute, wrapper)
-
-    yield patch
-    assert not pending, "the race was never run"
-
-
-def test_a_join_races_with_a_lap_of_claims(device, make_writer, make_reader, interpose):
+@pytest.mark.parametrize(("point", "sent"), [(Point.BEFORE_TICKET, 5), (Point.TICKET_STORED, 2)])
+def test_a_join_races_with_a_lap_of_claims(device, point, sent, make_writer, make_reader):
     writer = make_writer(device, slots=2)
-
-    def lap_between_cursor_and_ticket():
-        interpose(seats, "keep_order", before=lambda: send(writer, *range(5)))
-
-    interpose(seats.Seat, "join", before=lap_between_cursor_and_ticket)
+    faults.once(point, lambda: send(writer, *range(sent)))
     reader = make_reader()
-    send(writer, 5, 6)
+    send(writer, sent, sent + 1)
     with pytest.raises(ipcpipe.RingTimeout):
         writer.claim(timeout=0)
-    assert [(block.seq, value_of(block.array)) for block in itertools.islice(reader, 2)] == [
-        (5, 5),
-        (6, 6),
-    ]
+    seen = [(block.seq, value_of(block.array)) for block in itertools.islice(reader, 2)]
+    assert seen == [(sent, sent), (sent + 1, sent + 1)]
 
 
-def test_freeing_a_dead_seat_spares_its_successor(make_writer, make_reader, make_peer, interpose):
+@pytest.mark.parametrize(("point", "first"), [(Point.BEFORE_HEAD, 0), (Point.HEAD_STORED, 2)])
+def test_a_join_in_the_middle_of_a_publish(device, point, first, make_writer, make_reader):
+    writer, joined = make_writer(device, fill="device"), []
+    faults.once(point, lambda: joined.extend(make_reader(device=at) for at in ("auto", "cpu")))
+    send_batch(writer, 0, 1)
+    send(writer, *range(2, first + 4))
+    with pytest.raises(ipcpipe.RingTimeout):
+        writer.claim(timeout=0)
+    assert [take(reader, 4) for reader in joined] == [list(range(first, first + 4))] * 2
+
+
+def test_freeing_a_dead_seat_spares_its_successor(make_writer, make_reader, make_peer):
     writer, peer, successors = make_writer("cpu", slots=1), make_peer(), []
     peer("reader = ipcpipe.attach(name)")
     send(writer, 0)
     peer.kill()
-    interpose(roster, "is_alive", after=lambda: successors.append(make_reader()))
+    faults.once(Point.SEAT_FOUND_DEAD, lambda: successors.append(make_reader()))
     send(writer, 1)
     with pytest.raises(ipcpipe.RingTimeout):
         writer.claim(timeout=0)
     assert take(successors[0], 1) == [1]
 
 
-def test_a_late_takeover_spares_the_live_ring(make_writer, make_reader, make_peer, interpose):
+def test_a_late_takeover_spares_the_live_ring(make_writer, make_reader, make_peer):
     peer, winners = make_peer(), []
     peer("writer = small_ring(name, 'cpu')")
     peer.kill()
     # The loser has the dead file open, and gets its lock only after the winner replaced it.
-    interpose(LockFile, "try_lock", before=lambda: winners.append(make_writer("cpu")))
+    faults.once(Point.BEFORE_OWNER_LOCK, lambda: winners.append(make_writer("cpu")))
     with pytest.raises(ipcpipe.RingExists):
         make_writer("cpu")
     reader = make_reader()
@@ -107,35 +83,37 @@ def test_a_draining_writer_spares_its_successor(name, make_writer, make_peer, in
     assert files_of(name) == files
 
 
-@pytest.mark.parametrize("moment", ["before", "after"])
-def test_a_close_at_the_probe_is_no_crash(device, moment, make_writer, make_reader, interpose):
+@pytest.mark.parametrize("point", [Point.BEFORE_WRITER_PROBE, Point.WRITER_PROBED])
+def test_a_close_at_the_probe_is_no_crash(device, point, make_writer, make_reader):
     writer, reader = make_writer(device), make_reader()
 
     def finish():
         send(writer, 1)
         writer.close()
 
-    interpose(Segment, "writer_lives", **{moment: finish})
+    faults.once(point, finish)
     assert take_all(reader) == [1]
 
 
-def test_an_attach_that_races_with_a_close_imports_nothing(device, name, make_peer, interpose):
-    peer = make_peer(device=device)
-    peer("writer = small_ring(name, device)")
-    interpose(_joining, "fence", before=lambda: peer("writer.close()"))
+def test_an_attach_that_races_with_a_close_imports_nothing(cuda, name, make_peer):
+    peer, imports = make_peer(), []
+    peer("writer = small_ring(name, 'cuda')")
+    faults.once(Point.BEFORE_IMPORT_LOCK, lambda: peer("writer.close()"))
+    faults.always(Point.BEFORE_IMPORT, lambda: imports.append(True))
     with pytest.raises(ipcpipe.RingTimeout):
         ipcpipe.attach(name, timeout=0)
+    assert not imports
 
 
-def test_a_writer_killed_during_an_import_is_absent(cuda, name, make_peer, interpose, sweep):
+def test_a_writer_killed_during_an_import_is_absent(cuda, name, make_peer, sweep):
     peer = make_peer()
     peer("writer = small_ring(name, 'cuda')")
-    interpose(_joining, "host_slots", before=peer.kill)
+    faults.once(Point.BEFORE_IMPORT, peer.kill)
     with pytest.raises(ipcpipe.RingTimeout):
         ipcpipe.attach(name, timeout=0)
 
 
-def test_a_lossy_copy_that_is_lapped_is_thrown_away(device, make_writer, make_reader, interpose):
+def test_a_lossy_copy_that_is_lapped_is_thrown_away(device, make_writer, make_reader):
     writer, reader = make_writer(device, slots=2), make_reader(lossy=True)
 
     def tear_the_slot():
@@ -143,9 +121,50 @@ def test_a_lossy_copy_that_is_lapped_is_thrown_away(device, make_writer, make_re
         writer.claim().array[:10] = 2
 
     send(writer, 0)
-    interpose(reader._feed.importer, "copy_rows", before=tear_the_slot)
+    faults.once(Point.BEFORE_LOSSY_COPY, tear_the_slot)
     block = reader.receive(30)
     assert (block.seq, block.skipped_blocks, value_of(block.array)) == (1, 1, 1)
+
+
+def test_a_lossy_batch_whose_first_block_is_lapped_is_thrown_away(device, make_writer, make_reader):
+    writer, reader = make_writer(device, slots=4), make_reader(lossy=True, batch=2)
+
+    def tear_the_first_slot():
+        send_batch(writer, 2, 3)
+        wait_for_uploads()
+        writer.claim().array[:10] = 4
+
+    send_batch(writer, 0, 1)
+    faults.once(Point.BEFORE_LOSSY_COPY, tear_the_first_slot)
+    block = reader.receive(30)
+    assert (block.skipped_blocks, values_of(block)) == (2, [2, 3])
+
+
+def test_a_lossy_reader_copies_nothing_by_a_lapped_descriptor(device, make_writer, make_reader):
+    writer, reader, copied = make_writer(device, slots=2), make_reader(lossy=True), []
+    send(writer, 0)
+    wait_for_uploads()
+    faults.once(Point.BEFORE_LOSSY_DESCRIPTORS, lambda: (send(writer, 1, 2), wait_for_uploads()))
+    faults.always(Point.BEFORE_LOSSY_COPY, copied.append)
+    assert (take(reader, 1), copied) == ([2], [2])
+
+
+@pytest.mark.parametrize(
+    ("fill", "where"), [("host", "auto"), ("device", "auto"), ("device", "cpu")]
+)
+def test_a_lossy_reader_waits_for_a_block_on_its_way(cuda, fill, where, make_writer, make_peer):
+    uploads, peer = Gate(), make_peer(where=where)
+    writer = make_writer(cuda, slots=2, fill=fill, stream=uploads.stream)
+    peer("reader = ipcpipe.attach(name, lossy=True, device=where)")
+    for value in (0, 1):
+        send(writer, value)
+        assert peer("take(reader, 1)") == [value]
+    with uploads:
+        with writer.claim(30) as block, uploads.stream:
+            block.array.fill(2)
+        with pytest.raises(PeerError, match="1 blocks still on their way"):
+            peer("take(reader, 1, timeout=0.05)")
+    assert peer("take(reader, 1)") == [2]
 
 
 def test_an_upload_bound_writer_leaves_a_lossy_reader_a_block(cuda, make_writer, make_peer):
@@ -168,8 +187,9 @@ def test_a_leaving_reader_waits_for_its_kernels(cuda, make_peer, make_reader, in
     with gate:
         with gate.stream:
             seen = gpu.snapshot(reader.receive().array)
+        until_it_waits = faults.reached(Point.READER_WAITING_FOR_KERNELS)
         closing = in_thread(reader.close)
-        wait_until(lambda: is_inside_a_call(reader))
+        until_it_waits()
         with pytest.raises(Exception, match=r"RingTimeout.*queued GPU work"):
             peer("send(writer, 2, timeout=0.2)")
     closing.result(30)
@@ -179,83 +199,33 @@ def test_a_leaving_reader_waits_for_its_kernels(cuda, make_peer, make_reader, in
 
 @pytest.mark.parametrize("failing", ["release", "close"])
 def test_a_refused_record_does_not_cut_short_the_wait_for_other_kernels(
-    cuda, failing, make_writer, make_reader, monkeypatch
+    cuda, failing, make_writer, make_peer
 ):
-    gate, bad, writer, reader = Gate(), gpu.new_stream(), make_writer(cuda), make_reader()
-    record, pause, waits = streams._record, Waiter.pause, []
+    writer, peer = make_writer(cuda), make_peer()
+    peer("""
+        gate, bad, runtime, waits = Gate(), gpu.new_stream(), gpu.cupy().cuda.runtime, []
 
-    def refuse_one_stream(event, stream):
-        if stream == bad.ptr:
-            raise streams.CudaError(400)  # A stale handle, which leaves the context alive.
-        record(event, stream)
+        def refuse_one_stream(event, stream, record=runtime.eventRecord):
+            if stream == bad.ptr:  # A stale handle, which leaves the context alive.
+                raise runtime.CUDARuntimeError(400)
+            record(event, stream)
 
-    def open_the_gate(self, listener):
-        waits.append(True)
-        gate.let_go()
-        pause(self, listener)
-
+        runtime.eventRecord = refuse_one_stream
+        reader = ipcpipe.attach(name)
+    """)
     send(writer, 0, 1)
-    good, doomed = reader.receive(30), reader.receive(30)
-    good.use_stream(gate.stream)
-    doomed.use_stream(bad)
-    monkeypatch.setattr(streams, "_record", refuse_one_stream)
-    monkeypatch.setattr(Waiter, "pause", open_the_gate)
-    with gate:
+    peer("""
+        good, doomed = reader.receive(30), reader.receive(30)
+        good.use_stream(gate.stream)
+        doomed.use_stream(bad)
+        faults.once(Point.READER_WAITING_FOR_KERNELS, lambda: (waits.append(1), gate.let_go()))
+        gate.close()
         good.release()
-        if failing == "release":
-            with pytest.raises(ipcpipe.RingError, match="CUDA has failed"):
-                doomed.release()
-        reader.close()
-    assert waits
-
-
-def test_ctrl_c_anywhere_in_a_write_loses_nothing_silently(device, name):
-    for step in itertools.count():
-        with small_ring(name, device, slots=2) as writer, ipcpipe.attach(name) as reader:
-            if not interrupt_at(step, lambda writer=writer: send(writer, 1)):
-                break
-            try:
-                send(writer, 2)
-            except ipcpipe.ClosedError:
-                seen = []
-                with pytest.raises(ipcpipe.WriterLost):
-                    seen.extend(value_of(block.array) for block in reader)
-                assert seen in ([], [1])
-            else:
-                writer.close()
-                assert take_all(reader) in ([2], [1, 2])
-                assert reader.totals == writer.totals
-    assert step > 20
-
-
-def test_ctrl_c_anywhere_in_a_read_strands_no_block(device, make_writer, name):
-    writer = make_writer(device, slots=1)
-    for step in itertools.count():
-        with ipcpipe.attach(name) as reader:
-            send(writer, 0)
-            next(reader).release()
-            send(writer, 1)
-            wait_until(lambda: not writer._outlet.unfinished_work())
-            if not interrupt_at(step, reader.__next__):
-                break
-            with suppress(ipcpipe.ClosedError):
-                assert take(reader, 1, timeout=0) == [1]
-            writer.claim(timeout=30).discard()
-    assert step > 8
-
-
-def test_ctrl_c_anywhere_in_a_release_strands_no_block(device, make_writer, name):
-    writer = make_writer(device, slots=1)
-    for step in itertools.count():
-        with ipcpipe.attach(name) as reader:
-            send(writer, 0)
-            block = reader.receive()
-            assert value_of(block.array) == 0
-            if not interrupt_at(step, block.release):
-                break
-            block.release()
-            writer.claim(timeout=30).discard()
-    assert step > 8
+    """)
+    if failing == "release":
+        with pytest.raises(PeerError, match=r"RingError.*CUDA has failed"):
+            peer("doomed.release()")
+    assert peer("reader.close(); gate.open(); waits")
 
 
 FORK = """

@@ -15,9 +15,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import ipcpipe
-from ipcpipe._protocol.locks import LockFile
 from ipcpipe.testing import Producer
-from tests.support.gpu import Gate
+from tests.support import faults
+from tests.support.faults import Point
 from tests.support.rings import files_of, send, take, wait_until
 
 AWKWARD_LABEL = '[red]"a\\b"{x}'
@@ -37,20 +37,6 @@ def test_status_names_who_holds_the_writer(name, command, make_writer, make_read
     assert re.search(rf"{re.escape(AWKWARD_LABEL)} .* holds the writer back", shown)
     assert "no reader 'other'" in command("status", name, "--reader", "other").end().complaint(1)
     assert "cannot name a ring" in command("status", "a/b").end().complaint(2)
-
-
-def test_a_reader_whose_kernels_hold_the_writer_is_named(cuda, name, make_writer, make_reader):
-    gate, writer = Gate(), make_writer(cuda, slots=1)
-    reader = make_reader(stream=gate.stream)
-    send(writer, 1)
-    with gate:
-        reader.receive().release()
-        with pytest.raises(ipcpipe.RingTimeout):
-            writer.claim(timeout=0)
-        (seen,) = ipcpipe.status(name).readers
-        assert (seen.lag, seen.holds_writer) == (0, True)
-    writer.claim().discard()
-    assert not ipcpipe.status(name).readers[0].holds_writer
 
 
 def test_counters_are_checked_and_shown(name, make_writer):
@@ -133,17 +119,11 @@ def test_clean_removes_what_the_dead_left(name, command, make_peer, segment_too)
     assert command("clean", name).end().succeeded() == {"removed": [name]}
 
 
-def test_clean_spares_a_ring_that_replaces_the_dead_one(name, make_peer, make_writer, monkeypatch):
-    peer, lock = make_peer(), LockFile.try_lock
+def test_clean_spares_a_ring_that_replaces_the_dead_one(name, make_peer, make_writer):
+    peer = make_peer()
     peer("writer = small_ring(name, 'cpu')")
     peer.kill()
-
-    def after_a_takeover(file, byte):
-        monkeypatch.setattr(LockFile, "try_lock", lock)
-        make_writer("cpu")
-        return lock(file, byte)
-
-    monkeypatch.setattr(LockFile, "try_lock", after_a_takeover)
+    faults.once(Point.BEFORE_OWNER_LOCK, lambda: make_writer("cpu"))
     assert ipcpipe.clean(name) == []
     assert (ipcpipe.status(name).state, len(files_of(name))) == ("live", 66)
 
@@ -169,10 +149,10 @@ def test_a_failed_import_names_its_cause(cuda, make_writer, make_peer, patch, er
     peer = make_peer(writers_pid=os.getpid(), error=error)
     with pytest.raises(Exception, match=f"RingError.*{words}"):
         peer(f"""
-            from ipcpipe import _joining
-            from ipcpipe._backends.cuda.device import CudaDevice, DeviceError
-            def refuse(*_): raise DeviceError(error)
-            CudaDevice.importer, _joining._DYING_SECONDS = refuse, 0
+            from ipcpipe._devices.interface import DeviceError
+            def refuse(): raise DeviceError(error)
+            faults.once(Point.BEFORE_IMPORT, refuse)
+            ipcpipe._ring.waiting.DYING_SECONDS = 0
             {patch}
             ipcpipe.attach(name)
         """)

@@ -3,6 +3,8 @@
 import functools
 import threading
 import time
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -53,6 +55,31 @@ def warm_up():
 
 def new_stream():
     return cupy().cuda.Stream(non_blocking=True)
+
+
+def stream_at(handle):
+    return cupy().cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+
+
+def capture():
+    """A graph capture in the mode that affects every thread, as `torch.cuda.graph` makes."""
+    if is_simulated():
+        return cupy().cuda.runtime.Capture()
+    return _real_capture()
+
+
+@contextmanager
+def _real_capture():
+    import torch
+
+    counter, graph = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph()
+    counter += 1
+    with torch.cuda.graph(graph):
+        counter += 1
+        yield
+        counter += 1
+    graph.replay()
+    assert counter.item() == 3
 
 
 def host(array):

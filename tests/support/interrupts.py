@@ -1,20 +1,33 @@
 """Ctrl-C at a chosen place inside the library."""
 
+import dis
 import itertools
+import linecache
 import sys
 
 
 def interrupt_at(step, call):
-    """Raise KeyboardInterrupt at the n-th place where Python could run a signal handler."""
+    """Raise KeyboardInterrupt at the n-th place. Returns False if `call` ended before that.
+
+    The places are the start of every line of the library's, and all those where Python really runs
+    signal handlers: as a function starts, and as a C function returns.
+    """
     places = itertools.count()
 
-    def profile(frame, event, _):
-        is_ours = frame.f_globals["__name__"].startswith("ipcpipe")
-        if frame.f_code.co_name == "<genexpr>":  # Finalising one looks like a call, too.
-            return
-        if is_ours and event in ("call", "c_return") and next(places) == step:
+    def visit(frame):
+        if _is_ours(frame) and next(places) == step:
             raise KeyboardInterrupt
 
+    def profile(frame, event, _):
+        if event in ("call", "c_return") and not _is_leaving_a_with(frame):
+            visit(frame)
+
+    def trace(frame, event, _):
+        if event == "line" and not _is_leaving_a_with(frame):
+            visit(frame)
+        return trace if frame.f_globals["__name__"].startswith("ipcpipe") else None
+
+    sys.settrace(trace)
     sys.setprofile(profile)
     try:
         call()
@@ -22,4 +35,26 @@ def interrupt_at(step, call):
         return True
     finally:
         sys.setprofile(None)
+        sys.settrace(None)
     return False
+
+
+def _is_ours(frame):
+    """Python throws away what a finaliser raises, and finalising a generator looks like a call."""
+    if not frame.f_globals["__name__"].startswith("ipcpipe") or frame.f_code.co_name == "<genexpr>":
+        return False
+    while frame is not None:
+        is_del = frame.f_code.co_name == "__del__" or (
+            frame.f_code.co_name == "close" and "_shm" in frame.f_code.co_filename
+        )
+        if is_del or frame.f_globals["__name__"] in ("weakref", "_weakrefset"):
+            return False
+        frame = frame.f_back
+    return True
+
+
+def _is_leaving_a_with(frame):
+    """A tracer can stop between a `with` block and its `__exit__`. A signal cannot."""
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
+    opcode = dis.opname[frame.f_code.co_code[max(frame.f_lasti, 0)]]
+    return line.lstrip().startswith("with ") and opcode in ("LOAD_CONST", "PUSH_EXC_INFO", "SWAP")

@@ -14,9 +14,11 @@ PATIENCE = 60
 
 _PREAMBLE = """
 import os, signal, sys, time
+from contextlib import suppress
 import numpy as np
 import ipcpipe
-from tests.support import gpu
+from tests.support import faults, gpu
+from tests.support.faults import Point
 from tests.support.gpu import Gate, host
 from tests.support.rings import *
 """

@@ -1,7 +1,10 @@
 """A resident kernel that logs each block: in CUDA, and in Python for the simulated GPU."""
 
 import ctypes
+import fcntl
+import struct
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -65,6 +68,14 @@ def _simulated(seat_address, log_address):
         seat[11:15] = seat[11] + 1, seat[12] + rows, seat[13] + missing, seat[14] + dropped
         _words(cursor, 1)[0] = seq = seq + 1
     seat[10] = 1 if seq >= seat[9] else 2
+
+
+def lose_the_seats_lock(name):
+    """Drop every lock that this process has on a ring, and change nothing else."""
+    everything = struct.pack("hhqqi4x", fcntl.F_UNLCK, 0, 0, 0, 0)
+    for link in Path("/proc/self/fd").iterdir():
+        if link.resolve().name == f"ipcpipe.{name}":
+            fcntl.fcntl(int(link.name), fcntl.F_OFD_SETLK, everything)
 
 
 class Logger:

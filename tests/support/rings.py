@@ -1,6 +1,7 @@
 """Small rings whose blocks are each full of one number."""
 
 import os
+import sys
 import time
 
 import numpy as np
@@ -39,6 +40,26 @@ def take(reader, count, timeout=PATIENCE):
     return values
 
 
+def send_batch(writer, *values):
+    """As one claim, which must get all of its slots."""
+    wait_for_uploads()
+    with writer.claim(PATIENCE, blocks=len(values)) as block:
+        assert block.count == len(values)
+        for place, value in enumerate(values):
+            block.array[place * ROWS : (place + 1) * ROWS].fill(value)
+
+
+def values_of(block):
+    """The number in each block of a batch."""
+    rows = host(block.array)
+    return [value_of(rows[part.offset - block.offset :][: part.rows]) for part in block.parts]
+
+
+def take_batch(reader, timeout=PATIENCE):
+    with reader.receive(timeout) as block:
+        return values_of(block)
+
+
 def take_all(reader):
     return [value_of(block.array) for block in reader]
 
@@ -62,5 +83,7 @@ def wait_until(condition):
         time.sleep(0.002)
 
 
-def is_inside_a_call(endpoint):
-    return bool(endpoint._turn)
+def wait_for_uploads():
+    """Until all that this process has queued on the GPU is done."""
+    if "cupy" in sys.modules:
+        sys.modules["cupy"].cuda.runtime.deviceSynchronize()

@@ -1,24 +1,57 @@
-"""The promises that the layout of the code makes."""
+"""The promises that the layout of the code makes. `make lint` checks the imports."""
 
-import re
+import ast
+import inspect
 import subprocess
 import sys
 
+import ipcpipe
 from tests.support.commands import ROOT
 
 
-def files_importing(folder, module):
-    imports = re.compile(rf"^\s*(from|import) {module}", re.MULTILINE)
-    files = list((ROOT / folder).rglob("*.py"))
-    assert files
-    return {str(file.relative_to(ROOT)) for file in files if imports.search(file.read_text())}
+def attributes_used():
+    files = list((ROOT / "ipcpipe").rglob("*.py"))
+    assert len(files) > 30
+    for file in files:
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Attribute):
+                yield str(file.relative_to(ROOT)), node
 
 
-def test_imports_point_one_way():
-    assert files_importing("services", r"ipcpipe(\._| import .*\b_)") == set()
-    assert files_importing("ipcpipe", "ipcpipe_services") == {"ipcpipe/__main__.py"}
-    assert files_importing("ipcpipe/_protocol", r"\.\.") == set()
-    assert all("_backends/cuda/" in file for file in files_importing("ipcpipe", "cupy"))
+def test_only_the_protocol_touches_shared_words():
+    users = {file for file, node in attributes_used() if node.attr in ("words", "word_range")}
+    assert users
+    assert all(file.startswith("ipcpipe/_protocol/") for file in users)
+
+
+def test_no_class_reaches_into_anothers_private_fields():
+    own = {"self", "slab"}  # Slab's constructors fill in the slab that they make.
+    of_named_tuples = {"_replace", "_fields"}
+    reaches = [
+        f"{file}:{node.lineno}"
+        for file, node in attributes_used()
+        if node.attr.startswith("_") and not node.attr.endswith("__")
+        if node.attr not in of_named_tuples and ast.unparse(node.value) not in own
+    ]
+    assert reaches == []
+
+
+def test_every_public_name_has_a_docstring_that_names_its_arguments():
+    things = {name: getattr(ipcpipe, name) for name in ipcpipe.__all__}
+    for name, kind in list(things.items()):
+        if inspect.isclass(kind) and not issubclass(kind, Exception):
+            members = inspect.getmembers(
+                kind, lambda m: inspect.isfunction(m) or type(m) is property
+            )
+            things |= {f"{name}.{key}": each for key, each in members if not key.startswith("_")}
+    assert len(things) > 80
+    for name, thing in things.items():
+        assert thing.__doc__, name
+        if inspect.isfunction(thing):
+            unnamed = [
+                key for key in inspect.signature(thing).parameters if key not in thing.__doc__
+            ]
+            assert set(unnamed) <= {"self"}, name
 
 
 def test_importing_the_library_touches_no_cuda():

@@ -11,6 +11,12 @@ class Stream:
     def __init__(self, null=False, non_blocking=False):
         self.ptr = 0 if null else runtime.streamCreateWithFlags(1)
 
+    @classmethod
+    def from_external(cls, other):
+        stream = cls(null=True)
+        stream.ptr = other.__cuda_stream__()[1]
+        return stream
+
     def enqueue(self, work):
         runtime.enqueue(self.ptr, work)
 

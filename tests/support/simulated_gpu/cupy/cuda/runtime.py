@@ -9,6 +9,7 @@ import os
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 from queue import SimpleQueue
 from types import SimpleNamespace
 
@@ -16,14 +17,17 @@ memcpyHostToDevice, memcpyDeviceToHost, memcpyDeviceToDevice = 1, 2, 3
 eventDisableTiming, eventInterprocess, streamNonBlocking = 2, 4, 1
 
 _OUT_OF_MEMORY, _NO_DEVICE, _BAD_HANDLE, _NOT_READY, _ILLEGAL_ADDRESS = 2, 100, 400, 600, 700
+_CAPTURE_UNSUPPORTED = 900
 _CAPACITY = 4 << 30
+_MOST_INTERPROCESS_EVENTS = 4096  # In one process, as measured on an H100.
 _DELAY = 0.0002
 _STREAM_THREAD = "simulated stream"
 
 _handles = itertools.count(16)
-_event_indices = itertools.count()
+_event_indices, _interprocess_events = itertools.count(), itertools.count()
 _streams, _events, _memory, _pinned = {}, {}, {}, {}
 _sticky_error = 0
+_captures, _thread = [], threading.local()
 
 
 class CUDARuntimeError(RuntimeError):
@@ -41,6 +45,51 @@ def fail_context():
 def _check():
     if _sticky_error:
         raise CUDARuntimeError(_sticky_error)
+
+
+class Capture:
+    """A graph capture in the global mode. A forbidden call fails, and spoils it."""
+
+    def __enter__(self):
+        self.thread, self.is_spoilt = threading.current_thread(), False
+        _captures.append(self)
+        return self
+
+    def __exit__(self, *_):
+        _captures.remove(self)
+        assert not self.is_spoilt, "the capture was spoilt"
+
+
+def _forbidden_by_a_capture(*, in_any_mode=False):
+    mode, thread = (
+        0 if in_any_mode else getattr(_thread, "capture_mode", 0),
+        threading.current_thread(),
+    )
+    heeded = [each for each in _captures if mode == 0 or (mode == 1 and each.thread is thread)]
+    for capture in heeded:
+        capture.is_spoilt = True
+    return _CAPTURE_UNSUPPORTED if heeded else 0
+
+
+def _check_captures(**options):
+    if _forbidden_by_a_capture(**options):
+        raise CUDARuntimeError(_CAPTURE_UNSUPPORTED)
+
+
+def _exchange_capture_mode(pointer):
+    value = pointer._obj
+    value.value, _thread.capture_mode = getattr(_thread, "capture_mode", 0), value.value
+
+
+class _Library(ctypes.CDLL):
+    """Stands in for the driver, of which ipcpipe calls one function that CuPy lacks."""
+
+    def __init__(self, name, *args, **options):
+        super().__init__(None if name == "libcuda.so.1" else name, *args, **options)
+        self.cuThreadExchangeStreamCaptureMode = _exchange_capture_mode
+
+
+ctypes.CDLL = _Library
 
 
 def getDeviceCount():
@@ -101,6 +150,7 @@ def memGetInfo():
 
 
 def malloc(size):
+    _check_captures()
     if size > memGetInfo()[0]:
         raise CUDARuntimeError(_OUT_OF_MEMORY)
     file = _SharedFile.create(size)
@@ -109,7 +159,8 @@ def malloc(size):
 
 
 def free(address):
-    deviceSynchronize()
+    _check_captures()
+    _wait_for_the_device()
     file = _memory.pop(address)
     try:
         fcntl.flock(file.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -129,15 +180,21 @@ def ipcOpenMemHandle(handle):
 
 
 def ipcCloseMemHandle(address):
+    with suppress(CUDARuntimeError):
+        _wait_for_the_device()
     _memory.pop(address).close()
 
 
 def hostRegister(address, size, flags):
+    _check_captures()
     assert address not in _pinned, "memory was unmapped while it was pinned"
     _pinned[address] = size
 
 
 def hostUnregister(address):
+    _check_captures()
+    with suppress(CUDARuntimeError):
+        _wait_for_the_device()
     del _pinned[address]
 
 
@@ -210,15 +267,23 @@ def streamDestroy(stream):
 
 
 def streamQuery(stream):
-    return _sticky_error or (_NOT_READY if _stream(stream).queue else 0)
+    return (
+        _sticky_error or _forbidden_by_a_capture() or (_NOT_READY if _stream(stream).queue else 0)
+    )
 
 
 def streamSynchronize(stream):
+    _check_captures()
     _wait_until(lambda: not _stream(stream).queue)
     _check()
 
 
 def deviceSynchronize():
+    _check_captures(in_any_mode=True)
+    _wait_for_the_device()
+
+
+def _wait_for_the_device():
     # A stream's thread gets here when its finished work held the last view of some memory.
     if threading.current_thread().name != _STREAM_THREAD:
         for stream in list(_streams.values()):
@@ -240,6 +305,8 @@ def _own_event_file():
 
 
 def eventCreateWithFlags(flags):
+    if flags & eventInterprocess and next(_interprocess_events) >= _MOST_INTERPROCESS_EVENTS:
+        raise CUDARuntimeError(_OUT_OF_MEMORY)
     handle = next(_handles)
     _events[handle] = _Event(_own_event_file(), next(_event_indices))
     return handle
@@ -271,19 +338,22 @@ def eventRecord(event, stream):
     finished = _events[event].latest = []
 
     def finish():
+        # Whichever record finishes last leaves its number, so one out of order is never done.
+        counts[1] = record
         finished.append(True)
-        if counts[0] == record:
-            counts[1] = record
 
     enqueue(stream, finish)
 
 
 def eventQuery(event):
     counts = _events[event].counts
-    return _sticky_error or (0 if counts[1] >= counts[0] else _NOT_READY)
+    return (
+        _sticky_error or _forbidden_by_a_capture() or (0 if counts[1] >= counts[0] else _NOT_READY)
+    )
 
 
 def eventSynchronize(event):
+    _check_captures()
     _wait_until(lambda: not eventQuery(event))
     _check()
 

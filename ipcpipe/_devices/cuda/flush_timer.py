@@ -1,0 +1,47 @@
+"""A thread that finishes what an endpoint has put off, in case its user makes no further call."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from threading import Thread
+from time import sleep
+
+from ..._faults import Point, reach
+from ..interface import DeviceError
+from .capture import ignore_other_threads_captures
+from .context import CudaError, runtime
+
+
+class FlushTimer:
+    """The thread starts at the first `set`, so most endpoints never have one."""
+
+    def __init__(self, ordinal: int, seconds: float) -> None:
+        self._ordinal, self._seconds = ordinal, seconds
+        self._orders: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._is_started = False
+
+    def set(self, flush: Callable[[], None]) -> None:
+        """Have `flush` called within the timer's time, or once the GIL is free after that."""
+        if not self._is_started:
+            try:
+                Thread(target=self._run, name="ipcpipe flush timer", daemon=True).start()
+            except RuntimeError:  # No thread is to be had, as when Python is exiting.
+                flush()
+                return
+            self._is_started = True
+        if self._orders.empty():  # Otherwise a flush is still to come.
+            self._orders.put(flush)
+
+    def close(self) -> None:
+        self._orders.put(None)
+
+    def _run(self) -> None:
+        with suppress(CudaError):
+            runtime.setDevice(self._ordinal)  # A new thread would start a context on GPU 0.
+        ignore_other_threads_captures()
+        while flush := self._orders.get():
+            sleep(self._seconds)
+            reach(Point.FLUSH_TIMER_DUE)
+            with suppress(DeviceError):  # The endpoint meets it again, in its next wait.
+                flush()
+        self.close()  # An interrupted `set` may have started two threads.

@@ -1,0 +1,118 @@
+"""The writer's private picture of the seats. It reads them and never writes them."""
+
+from array import array
+from collections.abc import Callable, Iterable
+from threading import get_ident
+from typing import Protocol
+
+from .._faults import Point, reach
+from .._shm.semaphores import Notifier
+from . import layout
+from .layout import LOG_WORDS, SEATS, TICKETS, WORD, events_for, seat_word
+from .records import Events, RecordWatcher, blocks_recorded
+from .seats import SeatInfo, is_alive, process_token, read_seat
+from .segment import Segment
+
+
+class PeerEvents(Events, Protocol):
+    """Another process's events. Those that cannot be opened or queried count as pending."""
+
+    failing_since: float  # On the monotonic clock. Infinity while all is well.
+
+    def check(self) -> str | None:
+        """Try them again, and say what is wrong, if anything."""
+
+    def close(self) -> None: ...
+
+
+class ReaderEntry:
+    """One seated reader, and how far it has got. Each count is of blocks from the ring's start."""
+
+    def __init__(
+        self, segment: Segment, seat: int, ticket: int, info: SeatInfo, events: PeerEvents | None
+    ) -> None:
+        self.seat, self.ticket, self.info, self.events = seat, ticket, info, events
+        self._words = segment.words
+        self._cursor_word = seat_word(seat, info.cursor)
+        self._event_count = events_for(segment.description.slots)
+        self.finished: Callable[[], int]  # Released, with nothing queued on them any more.
+        if events is None:
+            self.finished = _word_reader(self._words, self._cursor_word)
+        else:
+            self._log = segment.word_range(seat_word(seat, layout.RELEASE_LOG), LOG_WORDS)
+            self.finished = RecordWatcher(self._log, events).blocks_done
+
+    def released(self) -> int:
+        return self._words[self._cursor_word]
+
+    def recorded(self) -> int:
+        """Released, with a record queued behind whatever still reads them."""
+        if self.events is None:
+            return self.released()
+        return blocks_recorded(self._log, self._event_count)
+
+    def awaited_head(self) -> int:
+        return self._words[seat_word(self.seat, layout.AWAITED_HEAD)]
+
+    def is_this_thread(self) -> bool:
+        thread = self._words[seat_word(self.seat, layout.THREAD)]
+        return self.info.process == process_token() and thread == get_ident()
+
+
+def _word_reader(words: memoryview, word: int) -> Callable[[], int]:
+    return lambda: words[word]
+
+
+class Readers:
+    """Who was seated at one moment. It is replaced whole, so an interrupt cannot half change it."""
+
+    def __init__(self, tickets: bytes, entries: Iterable[ReaderEntry]) -> None:
+        self.tickets = tickets
+        self.everyone = list(entries)
+        self.lossless = [each for each in self.everyone if not each.info.lossy]
+        self.sleeping_seats = [each.seat for each in self.everyone if not each.info.is_resident]
+        self.has_lossy = len(self.lossless) < len(self.everyone)
+        self.has_cpu_reader = any(each.info.device == "cpu" for each in self.everyone)
+
+
+class ReaderTable:
+    def __init__(self, segment: Segment, import_events: Callable[[list[bytes]], PeerEvents]):
+        self._segment = segment
+        self._import_events = import_events
+        self._tickets = segment.word_range(TICKETS, SEATS)
+        self.notifiers = [Notifier(segment.semaphore_name(seat)) for seat in range(SEATS)]
+        self.now = Readers(bytes(SEATS * WORD), [])
+
+    def has_changed(self) -> bool:
+        return self._tickets.tobytes() != self.now.tickets
+
+    def refresh(self) -> None:
+        """Notice who has joined and who has left."""
+        # A word at a time: the quick copy in `has_changed` need not keep each one whole.
+        tickets = array("Q", self._tickets.tolist())
+        seen = memoryview(self.now.tickets).cast("Q")
+        entries = [each for each in self.now.everyone if each.ticket == tickets[each.seat]]
+        for seat, ticket in enumerate(tickets):
+            if ticket != seen[seat] and (found := read_seat(self._segment, seat, ticket)):
+                info, handles = found
+                events = self._import_events(handles) if info.records_releases else None
+                entries.append(ReaderEntry(self._segment, seat, ticket, info, events))
+        self._replace(Readers(tickets.tobytes(), entries))
+
+    def drop_the_dead(self) -> None:
+        """Their tickets stay as seen, so a successor's new ticket is admitted as any other."""
+        living = [each for each in self.now.everyone if is_alive(self._segment, each.seat)]
+        if len(living) < len(self.now.everyone):
+            reach(Point.SEAT_FOUND_DEAD)
+            self._replace(Readers(self.now.tickets, living))
+
+    def close(self) -> None:
+        self._replace(Readers(self.now.tickets, []))
+        for notifier in self.notifiers:
+            notifier.close()
+
+    def _replace(self, readers: Readers) -> None:
+        before, self.now = self.now, readers
+        for entry in before.everyone:
+            if entry.events is not None and entry not in readers.everyone:
+                entry.events.close()

@@ -1,0 +1,128 @@
+"""How one process tells another that its GPU work on a run of blocks is complete.
+
+The writer reports uploads this way, and each GPU reader reports the kernels on its released blocks.
+The owner records one of a few events behind its work, and then writes in its log how many blocks
+that record covers. Each record is queued behind the one before, so the rule for a peer is: read an
+event's count, then find the event complete, and every block below that count is done.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from .._faults import Point, armed, reach
+from .._shm.fences import keep_order
+from .layout import KNOWN_DONE, LOG_WORDS, RECORDS, STOPS, WORD
+
+
+class Events(Protocol):
+    """Events as plain integers. `query` gives 0 once an event's latest record is complete."""
+
+    ids: Sequence[int]
+    query: Callable[[int], int]
+
+
+def private_log() -> memoryview:
+    """The words of a log that no other process reads."""
+    return memoryview(bytearray(LOG_WORDS * WORD)).cast("Q")
+
+
+def start_log(words: memoryview, first: int) -> None:
+    words[RECORDS] = 0
+    words[KNOWN_DONE] = first
+
+
+def blocks_recorded(words: memoryview, events: int) -> int:
+    """How many blocks the newest record covers, complete or not."""
+    records = words[RECORDS]
+    keep_order()
+    return words[STOPS + (records - 1) % events] if records else words[KNOWN_DONE]
+
+
+class RecordLog:
+    """The owner's end. An interrupted call may simply be made again."""
+
+    def __init__(
+        self, words: memoryview, events: Events, record: Callable[[int, int], None], slots: int
+    ) -> None:
+        self._words, self._ids, self._query, self._record = words, events.ids, events.query, record
+        self._events = events  # They last as long as this object.
+        self._size = len(events.ids)
+        # With fewer events than slots, a long queue could use them all up. So once half of them
+        # are pending, each of the rest takes enough blocks for them to last a whole lap.
+        self._unshared = self._size if self._size >= slots else self._size // 2
+        self._blocks_per_shared_event = -(-slots // self._unshared)
+
+    def record(self, stop: int, stream: int) -> None:
+        """Cover the blocks below `stop`. The last record must be complete or ahead on `stream`."""
+        words, size = self._words, self._size
+        number = words[RECORDS]
+        if number >= self._unshared:
+            older = (number - self._unshared) % size
+            if not self._query(self._ids[older]):
+                words[KNOWN_DONE] = words[STOPS + older]  # REUSE: a slow peer has not seen it yet.
+            elif not self._make_room(number):
+                number -= 1  # Record the newest event again, so that it covers these blocks too.
+            keep_order()
+        index = number % size
+        self._record(self._ids[index], stream)
+        if armed:
+            reach(Point.EVENT_RECORDED, stop)
+        keep_order()  # RECORD: a peer that saw the count any sooner would query an old record.
+        words[STOPS + index] = stop
+        keep_order()
+        words[RECORDS] = number + 1
+
+    def extend(self, stop: int) -> None:
+        """Cover more blocks with the newest record, because no work was queued on them."""
+        records = self._words[RECORDS]
+        self._words[STOPS + (records - 1) % self._size if records else KNOWN_DONE] = stop
+
+    def is_idle(self) -> bool:
+        """Whether every record is complete."""
+        records = self._words[RECORDS]
+        return not (records and self._query(self._ids[(records - 1) % self._size]))
+
+    def _make_room(self, number: int) -> bool:
+        """With a backlog, whether record `number` gets an event of its own."""
+        words, size = self._words, self._size
+        newest_covers = words[STOPS + (number - 1) % size] - words[STOPS + (number - 2) % size]
+        if size == self._unshared or newest_covers < self._blocks_per_shared_event:
+            return False
+        if number >= size:
+            if self._query(self._ids[number % size]):
+                return False
+            words[KNOWN_DONE] = words[STOPS + number % size]  # REUSE, as above.
+        return True
+
+
+class RecordWatcher:
+    """Reads a log, which may be another process's."""
+
+    def __init__(self, words: memoryview, events: Events) -> None:
+        self._words, self._events, self._size = words, events, len(events.ids)
+        self._number = 0  # The oldest record that may still have news.
+        self._done = 0
+
+    def blocks_done(self) -> int:
+        """Every block below the result is done. It never goes down."""
+        words, size, number, done = self._words, self._size, self._number, self._done
+        records = words[RECORDS]
+        keep_order()
+        known_done = words[KNOWN_DONE]
+        if known_done > done:
+            done = known_done
+        if number < records - size:
+            number = records - size
+        while number < records:
+            stop = words[STOPS + number % size]
+            if stop > done:
+                keep_order()  # RECORD: the count first, and then the event.
+                if self._events.query(self._events.ids[number % size]):
+                    break
+                done = stop
+            if number + 1 == records:  # The newest may yet be extended, so stay on it.
+                break
+            number += 1
+        self._done = done
+        self._number = number
+        return done

@@ -1,0 +1,174 @@
+"""Checks on what users pass. Each refuses before anything is made or changed."""
+
+import json
+import math
+import numbers
+import operator
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+MAX_AXES = 16
+MAX_LABEL_CHARACTERS = 100
+MAX_MASK_ENTRIES = 1 << 20
+_COUNTER_NAME = re.compile(r"[a-z0-9_]{1,32}")
+_DEVICE = re.compile(r"auto|cpu|cuda(:[0-9]{1,4})?")
+
+
+def check_count(what: str, value: Any, low: int = 0, high: int = 2**63 - 1) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{what} must be an integer, not {type(value).__name__}")
+    count = operator.index(value)
+    if not low <= count <= high:
+        raise ValueError(f"{what} must be from {low:,} to {high:,}, not {count:,}")
+    return count
+
+
+def check_timeout(timeout: Any) -> float | None:
+    if timeout is None:
+        return None
+    if type(timeout) is not float and not isinstance(timeout, numbers.Real):
+        raise TypeError(f"timeout must be seconds or None, not {type(timeout).__name__}")
+    seconds = float(timeout)
+    if not seconds >= 0:
+        raise ValueError(f"timeout must be 0 or more, or None to wait for ever, not {timeout}")
+    return seconds
+
+
+def check_batch_wait(seconds: Any) -> float:
+    if not isinstance(seconds, numbers.Real):
+        raise TypeError(f"batch_wait must be seconds, not {type(seconds).__name__}")
+    if not 0 <= float(seconds) < math.inf:
+        raise ValueError(f"batch_wait must be 0 or more seconds, and finite, not {seconds}")
+    return float(seconds)
+
+
+def check_time(time_ns: Any) -> int | None:
+    return None if time_ns is None else check_count("time_ns", time_ns, -(2**63))
+
+
+def check_mask_shape(shape: Any, block_rows: int) -> tuple[int, int] | None:
+    if shape is None:
+        return None
+    if not isinstance(shape, tuple | list) or len(shape) != 2:
+        raise TypeError("loss_mask_shape must be a pair: (packet times in a block, inputs)")
+    times, inputs = (check_count("each axis of loss_mask_shape", axis, 1) for axis in shape)
+    if block_rows % times:
+        raise ValueError(
+            f"a block's {block_rows:,} rows do not divide into {times:,} packet times. Make a "
+            "block a whole number of packets long."
+        )
+    if times * inputs > MAX_MASK_ENTRIES:
+        raise ValueError(
+            f"a block's loss mask may have {MAX_MASK_ENTRIES:,} entries, not {times * inputs:,}. "
+            "Use smaller blocks."
+        )
+    return times, inputs
+
+
+def check_shape(shape: Any) -> tuple[int, ...]:
+    axes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+    if not 1 <= len(axes) <= MAX_AXES:
+        raise ValueError(f"shape must have 1 to {MAX_AXES} axes, the first counting rows")
+    return tuple(check_count("each axis of shape", axis, 1) for axis in axes)
+
+
+def check_dtype(dtype: Any) -> np.dtype[Any]:
+    remedy = "Use bool, an integer, float16, float32, float64, complex64 or complex128"
+    try:
+        found = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        found = None
+    if dtype is None or found is None:
+        raise TypeError(f"{dtype!r} is not a NumPy dtype. {remedy}.")
+    if found.names is not None or found.subdtype is not None:
+        raise ValueError(
+            f"a ring cannot hold the structured dtype {found}. Make its fields an axis of shape, "
+            "or send uint8 and view that."
+        )
+    if found.kind not in "biufc" or found.char in "gG":
+        raise ValueError(f"a ring cannot hold dtype {found}. {remedy}.")
+    if not found.isnative:
+        raise ValueError(
+            f"dtype {found.str!r} is big-endian, which GPUs cannot read. Use {found.name!r}, "
+            "and convert with astype as you fill each block."
+        )
+    canonical: np.dtype[Any] = np.dtype(found.name)
+    return canonical
+
+
+def check_device(device: Any) -> str:
+    if not isinstance(device, str):
+        raise TypeError(f"device must be a string such as 'cuda:0', not {type(device).__name__}")
+    if not _DEVICE.fullmatch(device):
+        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device[:40]!r}")
+    return device
+
+
+def check_label(label: Any) -> str:
+    """None stands for the program's name."""
+    if label is None:
+        name = os.path.basename(sys.argv[0])[:MAX_LABEL_CHARACTERS] if sys.argv else ""
+        return name if name.isprintable() and name not in ("", "-", "-c") else "python"
+    if not isinstance(label, str):
+        raise TypeError(f"label must be a string, not {type(label).__name__}")
+    if not 1 <= len(label) <= MAX_LABEL_CHARACTERS or not label.isprintable():
+        raise ValueError(
+            f"label must be 1 to {MAX_LABEL_CHARACTERS} printable characters, not {label[:120]!r}"
+        )
+    return label
+
+
+def check_counters(counters: Any, known: dict[str, int], limit: int) -> dict[str, int]:
+    """Returns `known`, updated."""
+    if not isinstance(counters, Mapping):
+        raise TypeError(f"counters must be a dict, not {type(counters).__name__}")
+    merged = dict(known)
+    for name, value in counters.items():
+        if not isinstance(name, str) or not _COUNTER_NAME.fullmatch(name):
+            raise ValueError(f"{name!r} cannot name a counter. Use up to 32 of a-z, 0-9 and '_'.")
+        merged[name] = check_count(name, value)
+    if len(merged) > limit:
+        raise ValueError(f"a ring has room for {limit} counters, not {len(merged)}")
+    return merged
+
+
+def encode_metadata(metadata: Any, limit: int) -> bytes:
+    if metadata is None:
+        return b""
+    if not isinstance(metadata, Mapping):
+        raise TypeError(f"metadata must be a dict, not {type(metadata).__name__}")
+    if not metadata:
+        return b""
+    try:
+        encoded = json.dumps(
+            dict(metadata),
+            allow_nan=False,
+            ensure_ascii=False,
+            separators=(",", ":"),
+            default=_plain_number,
+        ).encode()
+    except TypeError as error:
+        raise TypeError(f"metadata must be JSON: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"metadata must be JSON: {error}") from None
+    if len(encoded) > limit:
+        raise ValueError(
+            f"metadata takes {len(encoded):,} bytes as JSON, and the limit is {limit:,}. "
+            "Send bulk data as rows."
+        )
+    return encoded
+
+
+def decode_metadata(encoded: bytes) -> dict[str, Any]:
+    return json.loads(encoded) if encoded else {}
+
+
+def _plain_number(value: object) -> object:
+    if isinstance(value, np.generic) and value.dtype.kind in "biuf" and value.dtype.char != "g":
+        return value.item()
+    raise TypeError(f"convert the {type(value).__name__} in it to numbers, text, lists or dicts")

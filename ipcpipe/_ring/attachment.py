@@ -1,0 +1,214 @@
+"""Finding a live ring and taking a seat at it."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from .._devices import reader_device
+from .._devices.interface import Device, DeviceError, Importer, ReleaseRecorder
+from .._errors import RingChanged, RingError, RingTimeout
+from .._faults import Point, reach
+from .._protocol.description import Description
+from .._protocol.read_cursor import Ending, ReadCursor
+from .._protocol.seats import Seat
+from .._protocol.segment import Segment, open_segment
+from .._shm.files import reopen_file
+from .._shm.locks import LockFile
+from .._shm.semaphores import Listener, Notifier
+from . import waiting
+
+_POLL_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class AttachOptions:
+    """The arguments of `attach` or `resident`, checked."""
+
+    name: str
+    label: str
+    device: str
+    lossy: bool = False
+    lookahead: int = 0
+    batch: int = 1
+    batch_wait: float = 0.0
+    reconnect: bool = False
+    spin: bool = False
+    stream: object = None
+    resident_on: str | None = None  # The GPU of a kernel that will read the host's slots itself.
+
+
+def wait_for_ring(name: str, timeout: float | None, try_to_join: Callable[[], bool]) -> None:
+    deadline = waiting.deadline_after(timeout)
+    while not try_to_join():
+        left = deadline - time.monotonic()
+        if left <= 0:
+            raise RingTimeout(
+                f"no live ring named {name!r} appeared in {timeout:g} s. Start its writer, and "
+                "check that it shares this /dev/shm."
+            )
+        time.sleep(min(left, _POLL_SECONDS))
+
+
+class Attachment:
+    """A seat at one writer's ring, and everything that was opened for it.
+
+    It starts empty, so that its owner can `close` it however far `open` got.
+    """
+
+    segment: Segment
+    description: Description
+    writer_pid: int
+    device: Device
+    importer: Importer
+    listener: Listener
+    cursor: ReadCursor
+
+    def __init__(self, options: AttachOptions) -> None:
+        self.options = options
+        self.releases: ReleaseRecorder | None = None
+        self._lease: LockFile | None = None
+        self._closers: list[Callable[[], None]] = []  # Each may be repeated. The last goes first.
+
+    def open(self, previous: Description | None) -> bool:
+        """False if the ring is absent, unready, closed or dead."""
+        options, closers = self.options, self._closers
+        segment = open_segment(options.name)
+        if segment is None:
+            return False
+        closers += segment.file.close, segment.unmap
+        if not segment.is_live():
+            return False
+        self.segment, self.description = segment, segment.description
+        self.writer_pid = segment.writer_pid()
+        _check_suits(options, self.description, previous)
+        self.device = _find_device(options, self.description)
+        seat = Seat(segment, resident=options.resident_on is not None)
+        try:
+            writer = Notifier(segment.semaphore_name(None))
+            self.listener = Listener(segment.semaphore_name(seat.index))
+        except FileNotFoundError:
+            return False
+        closers += writer.close, self.listener.close
+        if not self._import():
+            return False
+        closers += self.importer.close, lambda: self._leave(seat, writer)
+        self._join(seat, writer)
+        return True
+
+    def close(self) -> None:
+        """May be interrupted and repeated."""
+        self._lease = None
+        try:
+            while self._closers:
+                self._closers[-1]()
+                self._closers.pop()
+        finally:
+            with ExitStack() as rest:  # If one fails, the seat must still be given up.
+                for closer in self._closers:
+                    rest.callback(closer)
+                self._closers = []
+
+    def writer(self) -> str:
+        return f"the writer of ring {self.options.name!r} (pid {self.writer_pid})"
+
+    def describe_loss(self, block: int) -> str:
+        fate = "aborted" if self.cursor.ending is Ending.ABORTED else "died"
+        return f"{self.writer()} {fate} before block {block}"
+
+    def _join(self, seat: Seat, writer: Notifier) -> None:
+        options = self.options
+        if not options.lossy:
+            try:
+                self.releases = self.importer.release_recorder(seat.release_log)
+            except DeviceError as error:
+                raise RingError(f"ring {options.name!r} cannot be read: {error}.") from None
+        handles = [] if self.releases is None else self.releases.handles
+        where = options.resident_on or self.device.name
+        start = seat.join(options.label, options.lossy, where, handles)
+        self.cursor = ReadCursor(self.segment, seat, start, self.importer.ready, writer)
+        writer.notify()
+
+    def _leave(self, seat: Seat, writer: Notifier) -> None:
+        if self.releases is not None:
+            self.releases.close()  # Or its timer could store in a successor's seat.
+        seat.leave()
+        writer.notify()
+
+    def _import(self) -> bool:
+        segment = self.segment
+        if self.device.uuid is not None:
+            # A file of its own, because it may outlive the seat: it goes with the last view.
+            self._lease = reopen_file(self.options.name, segment.file)
+            reach(Point.BEFORE_IMPORT_LOCK)
+            if self._lease is None or not segment.lock_for_import(self._lease):
+                return False
+        try:
+            reach(Point.BEFORE_IMPORT)
+            self.importer = self.device.importer(segment, self.options.stream, self._lease)
+            return True
+        except DeviceError as error:
+            problem = str(error)
+        give_up = time.monotonic() + waiting.DYING_SECONDS
+        while segment.is_live():
+            if time.monotonic() > give_up:
+                raise RingError(
+                    f"ring {self.options.name!r}: {problem}. {_likely_cause(segment, problem)}, or "
+                    "read with device 'cpu'."
+                )
+            time.sleep(waiting.TICK)
+        return False
+
+
+def _check_suits(options: AttachOptions, ring: Description, previous: Description | None) -> None:
+    if previous is not None and _outline(ring) != _outline(previous):
+        raise RingChanged(
+            f"ring {ring.name!r} held {_outline(previous)}, and its new writer sends "
+            f"{_outline(ring)}. Attach again."
+        )
+    refusal = ValueError if previous is None else RingChanged
+    if ring.slots < 2 and (options.lossy or options.lookahead):
+        option = "lossy" if options.lossy else "lookahead"
+        raise refusal(f"{option} needs 2 slots, and ring {ring.name!r} has 1. Give it more.")
+    if options.resident_on and ring.is_filled_on_gpu:
+        raise refusal(
+            f"a resident kernel reads host memory, and ring {ring.name!r} is filled on the GPU. "
+            "Use attach."
+        )
+    if options.lookahead > ring.shape[0]:
+        raise refusal(
+            f"lookahead is {options.lookahead:,}, but a block of ring {ring.name!r} has only "
+            f"{ring.shape[0]:,} rows. Use larger blocks."
+        )
+
+
+def _outline(ring: Description) -> str:
+    return f"{ring.shape} {ring.dtype}"
+
+
+def _find_device(options: AttachOptions, ring: Description) -> Device:
+    try:
+        return reader_device(options.device, ring.gpu_uuid)
+    except DeviceError as error:
+        raise RingError(
+            f"ring {ring.name!r} cannot be read with device {options.device!r}: {error}. "
+            "Fix that, or read it with device 'cpu'."
+        ) from None
+
+
+def _likely_cause(segment: Segment, problem: str) -> str:
+    owner = os.fstat(segment.file.fd).st_uid
+    if segment.writer_pid() == os.getpid():
+        return (
+            f"The writer has the same PID number as this process, {os.getpid()}, and CUDA takes "
+            "them for one. Put both in one PID namespace (in Docker, `pid: service:anchor`)"
+        )
+    if owner != os.geteuid():
+        return f"The writer runs as another user, uid {owner}. Run as that user"
+    if "MapBufferObjectFailed" in problem:
+        return (
+            "The writer seems to have a separate /dev/shm, where the driver keeps its events. "
+            "Share the whole of it (in Docker, `ipc: service:anchor`)"
+        )
+    return "Check that the GPU has free memory and supports IPC (Jetson, MIG and WSL2 may not)"

@@ -1,0 +1,132 @@
+"""A writer's claims, which may end in any order and are sent in the order they were made."""
+
+from collections import deque
+
+from .._devices.interface import Exporter, Streams
+from .._errors import RingError
+from .._protocol.descriptors import Notes
+from .._protocol.write_cursor import WriteCursor
+from .loans import Fate, WriteLoan, WritingOwner
+from .notes import blocks_for
+
+
+class Claims:
+    """Nothing here waits."""
+
+    def __init__(self, owner: WritingOwner, cursor: WriteCursor, exporter: Exporter, most: int):
+        self._owner, self._cursor, self._exporter, self._most = owner, cursor, exporter, most
+        ring = self._ring = owner.description
+        self._slots, self._block_rows, self._row_bytes = ring.slots, ring.shape[0], ring.row_bytes
+        self._is_filled_on_gpu = ring.is_filled_on_gpu
+        # Every claim from the head on, with no hole. The first is open, or else was discarded.
+        self.unsent: deque[WriteLoan] = deque()
+
+    def next_block(self) -> int:
+        """Where another claim would start. Raises if there can be none until one has ended."""
+        if not self.unsent:
+            return self._cursor.head
+        still_open = [loan for loan in self.unsent if loan.fate is None]
+        if len(still_open) >= self._most:
+            more = "" if self._most == 1 else f", and {self._most} claims are open"
+            raise RingError(
+                f"block {still_open[0].first} of ring {self._ring.name!r} is still claimed{more}. "
+                "Publish or discard it first, or make the ring with more `claims`."
+            )
+        last = self.unsent[-1]
+        is_published = last.fate is Fate.PUBLISHED
+        stop = last.first + (blocks_for(last.rows, self._ring) if is_published else last.count)
+        if stop - self._cursor.head >= self._slots:
+            raise self.waits_on_itself("its claims have every slot")
+        return stop
+
+    def waits_on_itself(self, because: str) -> RingError:
+        oldest = next(loan.first for loan in self.unsent if loan.fate is None)
+        return RingError(
+            f"the writer of ring {self._ring.name!r} would wait on itself: {because}. Publish "
+            f"block {oldest} first, claim fewer blocks, or add slots."
+        )
+
+    def lend(self, first: int, most: int) -> WriteLoan:
+        """Claim up to `most` of the blocks that the cursor has found free."""
+        slot, exporter = first % self._slots, self._exporter
+        count = 1 if most == 1 else min(most, self._cursor.free_until - first, self._slots - slot)
+        rows = count * self._block_rows
+        if count == 1:
+            array = exporter.views[slot]
+        else:
+            array = exporter.all_rows[slot * self._block_rows : slot * self._block_rows + rows]
+        self._cursor.claim(first + count)
+        loan = WriteLoan(self._owner, first, count, array, rows, exporter.tracker)
+        self.unsent.append(loan)
+        return loan
+
+    def withdraw(self, first: int) -> None:
+        """Undo `lend`, however far it got."""
+        if self.unsent and self.unsent[-1].first == first:
+            self.end_unsent(self.unsent[-1], Fate.DISCARDED)
+
+    def publish(self, loan: WriteLoan) -> None:
+        loan.array, loan.fate = None, Fate.PUBLISHED
+        unsent = self.unsent
+        if loan.count == 1 and len(unsent) == 1:  # What the rest comes to, several times faster.
+            unsent.pop()
+            self._send(1, loan.rows, loan.notes, loan.streams)
+            return
+        used = blocks_for(loan.rows, self._ring)
+        if used < loan.count:
+            rest = WriteLoan(
+                self._owner, loan.first + used, loan.count - used, None, 0, loan.tracker
+            )
+            rest.fate = Fate.DISCARDED
+            unsent.insert(unsent.index(loan) + 1, rest)
+            self._abandon(loan)
+        self._send_what_is_due()
+
+    def end_unsent(self, loan: WriteLoan, fate: Fate) -> None:
+        loan.array, loan.fate = None, fate
+        if loan.streams:
+            loan.tracker.complete(loan.streams)
+        self._abandon(loan)
+        self._send_what_is_due()
+
+    def cut_off(self, *, send_the_published: bool) -> None:
+        """End every open claim, as the writer closes."""
+        still_open = [loan for loan in self.unsent if loan.fate is None]
+        for loan in still_open:
+            loan.array, loan.fate = None, Fate.CUT_OFF
+        if not send_the_published:
+            self.unsent.clear()
+        for loan in still_open:
+            self.end_unsent(loan, Fate.CUT_OFF)
+
+    def _abandon(self, loan: WriteLoan) -> None:
+        """Its kernels may still write to slots that the next claim would get."""
+        if loan.streams:
+            self._cursor.free_until = 0
+            self._exporter.abandon(loan.streams)
+
+    def _send_what_is_due(self) -> None:
+        unsent, due = self.unsent, 0
+        while unsent and unsent[-1].fate in (Fate.DISCARDED, Fate.CUT_OFF):
+            unsent.pop()  # No later claim needs its place kept.
+        for place, loan in enumerate(unsent):
+            if loan.fate is None:
+                break
+            if loan.fate is Fate.PUBLISHED:
+                due = place + 1
+        for _ in range(due):
+            loan = unsent.popleft()
+            if loan.fate is Fate.PUBLISHED:
+                self._send(blocks_for(loan.rows, self._ring), loan.rows, loan.notes, loan.streams)
+            else:  # A block's number gives its slot, so no number can be left out.
+                for _ in range(loan.count):
+                    self._send(1, 0, None, {})
+
+    def _send(self, count: int, rows: int, notes: Notes | None, streams: Streams) -> None:
+        cursor, nbytes = self._cursor, rows * self._row_bytes
+        first = cursor.head
+        cursor.announce(count, rows, notes)
+        self._exporter.submit(first, first + count, nbytes, streams)
+        cursor.notify()
+        if self._is_filled_on_gpu and cursor.readers.now.has_cpu_reader:
+            self._exporter.download(first, first + count, nbytes)

@@ -1,0 +1,113 @@
+"""The state behind a block that a user holds. Its array is None once the loan is over."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._devices.interface import Array, Streams, StreamTracker
+from .._protocol.description import Description
+from .._protocol.descriptors import Descriptor, Details, Notes
+
+
+class Owner(Protocol):
+    """The core that a block goes back to."""
+
+    closed_because: str | None
+
+    def call(self, step: Callable[[Any], None], argument: Any) -> None: ...
+
+
+class WritingOwner(Owner, Protocol):
+    description: Description
+
+    def publish(self, loan: "WriteLoan") -> None: ...
+    def discard(self, loan: "WriteLoan") -> None: ...
+
+
+class ReadingOwner(Owner, Protocol):
+    def release(self, loan: "ReadLoan") -> None: ...
+
+
+class LoanSource(Protocol):
+    """A reader's dealings with one writer. A block may outlast them."""
+
+    owner: ReadingOwner
+    description: Description
+
+    def give_back(self, loan: "ReadLoan") -> None: ...
+
+
+class Fate(Enum):
+    """How a claim ended."""
+
+    PUBLISHED = auto()
+    DISCARDED = auto()
+    CUT_OFF = auto()  # By the writer's closing.
+
+
+@dataclass(slots=True)
+class Draft:
+    """What the user has set for one block of a claim, unchecked until the publish."""
+
+    missing_rows: int = 0
+    time_ns: int | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class WriteLoan:
+    __slots__ = (
+        *("array", "count", "drafts", "fate", "first", "loss_mask"),
+        *("notes", "owner", "rows", "streams", "tracker"),
+    )
+
+    def __init__(
+        self,
+        owner: WritingOwner,
+        first: int,
+        count: int,
+        array: Array,
+        rows: int,
+        tracker: StreamTracker,
+    ) -> None:
+        self.owner = owner
+        self.first = first
+        self.count = count
+        self.array = array
+        self.rows = rows  # How many to publish.
+        self.tracker = tracker
+        self.streams: Streams = {}
+        self.drafts: dict[int, Draft] = {}  # By place in the claim.
+        self.loss_mask: NDArray[np.bool_] | None = None
+        self.notes: Notes | None = None  # Those two, checked and encoded.
+        self.fate: Fate | None = None
+
+
+class ReadLoan:
+    __slots__ = (
+        *("array", "buffer", "descriptor", "details", "extended", "first"),
+        *("restarted", "skipped_blocks", "source", "streams", "tracker"),
+    )
+    buffer: int  # Which of a lossy reader's private copies it is.
+    restarted: bool
+    skipped_blocks: int
+
+    def __init__(
+        self,
+        source: LoanSource,
+        first: int,
+        descriptor: Descriptor,
+        details: Details | None,
+        array: Array,
+        tracker: StreamTracker,
+    ) -> None:
+        self.source = source
+        self.first = first
+        self.descriptor = descriptor
+        self.details = details  # None where the descriptor says it all.
+        self.array = self.extended = array
+        self.tracker = tracker
+        self.streams: Streams = {}

@@ -1,0 +1,261 @@
+"""What each of a reader's calls does, and all of its waiting."""
+
+import time
+from contextlib import ExitStack, suppress
+
+from .._devices.interface import DeviceError
+from .._errors import EndOfStream, RingChanged, RingError, RingTimeout, WriterLost
+from .._faults import Point, armed, reach
+from .._protocol.description import Description
+from .._protocol.read_cursor import Pending
+from .arguments import check_timeout
+from .attachment import Attachment, AttachOptions, wait_for_ring
+from .core import Core, Totals, log
+from .hosted_ring import free_retired_memory
+from .lender import Lender, Progress
+from .loans import ReadLoan
+from .lookahead_lender import LookaheadLender
+from .lossy_lender import LossyLender
+from .read_block import ReadBlock
+from .waiting import TICK, Waiter, lasting_failure
+
+
+class ReaderCore(Core):
+    """Every step here can be undone or made again, so Ctrl-C never damages a reader."""
+
+    role = "reader"
+
+    def __init__(self, options: AttachOptions) -> None:
+        super().__init__(options.name)
+        self._options = options
+        self._waiter = Waiter(spin=options.spin)
+        self._lender: Lender | None = None  # For the latest writer.
+        self._finished: list[Lender] = []  # Kept open while blocks or kernels still use them.
+        self._joining: Attachment | None = None
+        self._ending: tuple[type[RingError], str] | None = None
+        self._iterated: ReadLoan | None = None
+
+    @property
+    def description(self) -> Description:  # type: ignore[override]
+        return self._latest().description
+
+    def open(self, timeout: float | None) -> None:
+        self.keep_until_closed()
+        wait_for_ring(self.name, timeout, self._try_to_join)
+        self.move_to_this_thread()
+
+    def move_to_this_thread(self) -> None:
+        super().move_to_this_thread()
+        if self._lender is not None and not self._lender.is_finished:
+            self._lender.cursor.show_thread()
+
+    def totals(self) -> Totals:
+        so_far = self._latest().progress
+        nbytes = so_far.rows * self.description.row_bytes
+        lost = so_far.missing_rows, so_far.dropped_rows, so_far.skipped_blocks
+        return Totals(so_far.blocks, so_far.rows, nbytes, *lost)
+
+    def receive(self, timeout: float | None) -> ReadBlock:
+        return ReadBlock(self._borrow(timeout if timeout is None else check_timeout(timeout)))
+
+    def step(self, _: None) -> ReadBlock:
+        if (loan := self._iterated) is not None and loan.array is not None:
+            self.release(loan)
+        loan = self._iterated = self._borrow(None)
+        return ReadBlock(loan)
+
+    def release(self, loan: ReadLoan) -> None:
+        self.repair = (loan.source.give_back, loan)
+        loan.source.give_back(loan)
+        self.repair = None
+        if self._finished:
+            self._close_the_settled()
+
+    def stop(self) -> None:
+        self._ending = (EndOfStream, f"the reader of ring {self.name!r} was stopped")
+
+    def tear_down(self) -> None:
+        lenders = [*self._finished, *filter(None, [self._lender])]
+        with ExitStack() as steps:
+            steps.callback(free_retired_memory)
+            steps.callback(self._abandon_join, None)
+            for lender in lenders:
+                steps.callback(lender.attachment.close)
+                steps.callback(lender.end_loans)
+            with suppress(DeviceError):  # A failed context runs nothing more.
+                for lender in lenders:
+                    self._settle(lender)
+
+    def _latest(self) -> Lender:
+        assert self._lender is not None
+        return self._lender
+
+    def _borrow(self, timeout: float | None) -> ReadLoan:
+        lender = self._lender
+        assert lender is not None
+        loan = None if self._ending or lender.is_finished else lender.poll()
+        if not isinstance(loan, ReadLoan):
+            loan, lender = self._wait(timeout), self._latest()
+        self.repair = (self._untake, (loan, lender.progress))
+        lender.take(loan)
+        return loan
+
+    def _untake(self, taken: tuple[ReadLoan, Progress]) -> None:
+        self._latest().untake(*taken)
+
+    def _wait(self, timeout: float | None) -> ReadLoan:
+        waiter, device = self._waiter, self.device
+        waiter.begin(timeout)
+        device.begin_range(f"ipcpipe {self.name}: waiting for a block")
+        try:
+            while True:
+                self.check_open()
+                expired = waiter.expired()
+                checkup = expired or waiter.checkup_due()
+                if checkup and self._finished:
+                    self._close_the_settled()
+                if self._ending is not None:
+                    raise self._ending[0](self._ending[1])
+                lender = self._latest()
+                if lender.is_finished:
+                    self._look_for_successor(timeout, expired)
+                    continue
+                found = self._look(lender, checkup=checkup, hurry=expired)
+                if isinstance(found, ReadLoan):
+                    return found
+                if found is None:
+                    continue
+                if expired:
+                    raise self._timeout(lender, found, timeout)
+                if armed:
+                    reach(Point.READER_WAITING)
+                is_posted = found is Pending.UNPUBLISHED
+                waiter.pause(lender.attachment.listener if is_posted else None, lender.batch_due)
+                if not self._ending and lender.cursor.glance(
+                    lender.progress.next_block, waiter.glances
+                ):
+                    found = lender.poll()  # Before any other check: this is the latency.
+                    if isinstance(found, ReadLoan):
+                        return found
+        finally:
+            device.end_range()
+            if (lender := self._latest()).held and not lender.is_finished:
+                lender.cursor.show_awaited_head(0)  # Our caller may release those now.
+
+    def _look(self, lender: Lender, *, checkup: bool, hurry: bool) -> ReadLoan | Pending | None:
+        """None once this writer has nothing more to give."""
+        cursor = lender.cursor
+        cursor.look_for_ending(probe=checkup)
+        if checkup:
+            lender.check_health()
+        found = lender.poll(hurry=hurry)
+        if isinstance(found, ReadLoan):
+            return found
+        is_never_coming = found is Pending.IN_FLIGHT and cursor.is_writer_lost()
+        if is_never_coming or (found is Pending.UNPUBLISHED and cursor.ending is not None):
+            if is_never_coming:
+                lender.check_health()  # Our own failure must not pass for the writer's.
+            self._finish(lender)
+            return None
+        if lender.is_blocked_by_itself():
+            raise RingError(
+                f"this reader would wait on itself: it holds block {next(iter(lender.held))} of "
+                f"ring {self.name!r}, which has {self.description.slots} slots. Release blocks, "
+                "or add slots."
+            )
+        if checkup:
+            cursor.show_awaited_head(lender.awaited_head())
+            if found is Pending.IN_FLIGHT:
+                self._check_events(lender.attachment)
+        return found
+
+    def _check_events(self, attachment: Attachment) -> None:
+        if problem := lasting_failure(attachment.importer.ready):
+            raise RingError(
+                f"the events of {attachment.writer()} cannot be used here: {problem}. Attach "
+                "again, or with device 'cpu'."
+            )
+
+    def _finish(self, lender: Lender) -> None:
+        attachment = lender.attachment
+        lender.count_the_end()
+        ending: tuple[type[RingError], str] = (EndOfStream, f"{attachment.writer()} has closed it")
+        if lender.cursor.is_writer_lost():
+            ending = (WriterLost, attachment.describe_loss(lender.progress.next_block))
+        if lender not in self._finished:
+            self._finished.append(lender)
+        if self._options.reconnect:
+            log.warning("%s; waiting for its successor", ending[1])
+        else:
+            self._ending = ending
+        lender.is_finished = True
+        self._close_the_settled()
+
+    def _look_for_successor(self, timeout: float | None, expired: bool) -> None:
+        try:
+            if self._try_to_join():
+                return
+        except RingChanged as error:
+            self._ending = (RingChanged, str(error))
+            self._abandon_join(None)
+            return
+        if expired:
+            raise RingTimeout(f"ring {self.name!r} had no new writer for {timeout:g} s. Start one.")
+        reach(Point.READER_WAITING)
+        time.sleep(min(TICK, max(0.0, self._waiter.deadline - time.monotonic())))
+
+    def _try_to_join(self) -> bool:
+        options, last = self._options, self._lender
+        self._abandon_join(None)
+        self.repair = (self._abandon_join, None)
+        attachment = self._joining = Attachment(options)
+        if attachment.open(None if last is None else last.description):
+            if last is not None and attachment.device.name != self.device.name:
+                raise RingChanged(
+                    f"ring {self.name!r} has moved from {self.device.name} to "
+                    f"{attachment.device.name}. Attach again."
+                )
+            kind = (
+                LossyLender if options.lossy else LookaheadLender if options.lookahead else Lender
+            )
+            self.device = attachment.device
+            self._lender = kind(self, attachment, None if last is None else last.progress)
+        self._abandon_join(None)
+        self.repair = None
+        return self._lender is not last
+
+    def _abandon_join(self, _: None) -> None:
+        """Give up the seat that was being taken, unless it has been put to use."""
+        attachment, lender = self._joining, self._lender
+        if attachment is not None and (lender is None or lender.attachment is not attachment):
+            attachment.close()
+        self._joining = None
+
+    def _timeout(self, lender: Lender, why: Pending, timeout: float | None) -> RingTimeout:
+        writer, cursor = f"its writer (pid {lender.attachment.writer_pid})", lender.cursor
+        cause = {
+            Pending.UNPUBLISHED: f"{writer} has published {cursor.head} blocks. Check its source, "
+            "and whether another reader holds it back",
+            Pending.IN_FLIGHT: f"{writer} has {cursor.head - cursor.complete} blocks still on "
+            "their way. Wait longer",
+            Pending.OWN_KERNELS: "this reader's own kernels still use its copies. Wait longer",
+        }[why]
+        return RingTimeout(f"ring {self.name!r} had no block for {timeout:g} s: {cause}.")
+
+    def _close_the_settled(self) -> None:
+        for lender in [each for each in self._finished if each.is_finished and each.is_settled()]:
+            lender.attachment.close()
+            self._finished.remove(lender)
+            free_retired_memory()
+
+    def _settle(self, lender: Lender) -> None:
+        """Wait for our queued kernels: once the seat is left, the writer reuses their slots."""
+        for loan in list(lender.held.values()):
+            with suppress(DeviceError):  # One bad stream must not cost the others their wait.
+                lender.give_back(loan)
+        lender.end_loans()
+        self._waiter.begin(None)
+        while not lender.is_settled():
+            lender.check_health()
+            reach(Point.READER_WAITING_FOR_KERNELS)
+            self._waiter.pause(None)

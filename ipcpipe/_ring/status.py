@@ -1,0 +1,117 @@
+"""Looking at rings from outside. It reads shared memory only, takes no lock and needs no GPU."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from .._protocol.counters import read_counters
+from .._protocol.segment import Segment, open_segment
+from .._protocol.watching import SeatProgress, watch
+from .._shm.names import check_name, ring_names
+
+
+@dataclass(frozen=True)
+class ReaderStatus:
+    """One reader, in `RingStatus.readers`.
+
+    label, pid, device, lossy: As it attached.
+    lag: How many blocks have been published that it has not released.
+    skipped_blocks: How many it has passed over, being lossy.
+    seat: Its place at the ring, from 0 to 63, which tells readers of one label apart.
+    holds_writer: Whether the next slot waits for it. Only the writer can see that a slot waits
+        for a reader's kernels, so that shows while it is claiming, and for at most 0.1 s after.
+    """
+
+    label: str
+    pid: int
+    device: str
+    lossy: bool
+    lag: int
+    skipped_blocks: int
+    seat: int
+    holds_writer: bool
+
+
+@dataclass(frozen=True)
+class RingStatus:
+    """A ring at one moment, from `status`.
+
+    state: "live"; "dead" if its writer was killed; or "absent", and then only `name` is set.
+    pid, device, shape, dtype, slots, metadata: The writer's, as it made the ring.
+    blocks, rows, bytes, missing_rows, dropped_rows: The writer's totals.
+    readers: A ReaderStatus for each.
+    counters: What the writer gave to `set_counters`.
+    """
+
+    name: str
+    state: Literal["live", "dead", "absent"]
+    pid: int | None = None
+    device: str | None = None
+    shape: tuple[int, ...] = ()
+    dtype: str | None = None
+    slots: int = 0
+    metadata: dict[str, Any] = field(default_factory=dict)
+    blocks: int = 0
+    rows: int = 0
+    bytes: int = 0
+    missing_rows: int = 0
+    dropped_rows: int = 0
+    readers: tuple[ReaderStatus, ...] = ()
+    counters: dict[str, int] = field(default_factory=dict)
+
+
+def rings() -> list[str]:
+    """The names of the rings in /dev/shm, live or dead, in order. It never waits.
+
+    for name in ipcpipe.rings():
+        print(name, ipcpipe.status(name).state)
+    """
+    return ring_names()
+
+
+def status(name: str) -> RingStatus:
+    """The progress of the ring called `name`, and of its readers.
+
+    It never waits and needs no GPU, so a signal handler or any thread may call it. Raises RingError
+    if the ring's file is foreign, damaged, of another release or not ours to read.
+
+        for reader in ipcpipe.status("rx").readers:
+            if reader.holds_writer:
+                print(reader.label, "is", reader.lag, "blocks behind")
+    """
+    segment = open_segment(check_name(name))
+    if segment is None:
+        return RingStatus(name, "absent")
+    try:
+        return _snapshot(segment)
+    finally:
+        segment.unmap()
+        segment.file.close()
+
+
+def _snapshot(segment: Segment) -> RingStatus:
+    ring, progress = segment.description, watch(segment)
+    if progress.is_closed:
+        return RingStatus(ring.name, "absent")
+    return RingStatus(
+        name=ring.name,
+        state="live" if progress.is_live else "dead",
+        pid=segment.writer_pid(),
+        device=ring.device,
+        shape=ring.shape,
+        dtype=ring.dtype,
+        slots=ring.slots,
+        metadata=ring.metadata,
+        blocks=progress.blocks,
+        rows=progress.rows,
+        bytes=progress.rows * ring.row_bytes,
+        missing_rows=progress.missing_rows,
+        dropped_rows=progress.dropped_rows,
+        readers=tuple(map(_reader_status, progress.seats)),
+        counters=read_counters(segment),
+    )
+
+
+def _reader_status(seat: SeatProgress) -> ReaderStatus:
+    info = seat.info
+    progress = seat.lag, seat.skipped_blocks, seat.seat, seat.holds_writer
+    return ReaderStatus(info.label, info.pid, info.device, info.lossy, *progress)

@@ -1,0 +1,243 @@
+"""What each of a writer's calls does."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from time import monotonic
+from typing import Any, NamedTuple
+
+from .._devices import as_array
+from .._devices.interface import Array, Device, DeviceError
+from .._errors import ClosedError, RingError, RingTimeout
+from .._protocol import layout
+from .._protocol.description import Description
+from . import arguments
+from .claims import Claims
+from .core import BEYOND_REPAIR, Core, Totals
+from .hosted_ring import HostedRing
+from .loans import Draft, Fate, WriteLoan
+from .notes import check_loss_mask, encode_notes, ns_per_row
+from .waiting import deadline_after
+from .write_block import WriteBlock
+from .writer_waits import WriterWaits
+
+
+class CreateOptions(NamedTuple):
+    description: Description
+    device: Device
+    stream: object
+    mode: int
+    claims: int
+
+
+class WriterCore(Core):
+    """`call` runs the methods that take one request. The others may come from any thread."""
+
+    role = "writer"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._ring = HostedRing(name)
+        self._remainder: WriteLoan | None = None  # The block that `append` has begun.
+        self._counters: dict[str, int] = {}
+        self._ends_cleanly = False  # Until `finish` says otherwise.
+        self._close_deadline = math.inf
+
+    def open(self, options: CreateOptions) -> None:
+        self.keep_until_closed()
+        self.device, ring = options.device, self._ring
+        self.move_to_this_thread()
+        try:
+            ring.open(options.description, options.device, options.stream, options.mode)
+        except DeviceError as error:
+            raise RingError(f"ring {self.name!r} cannot be made: {error}.") from None
+        self.description, self._cursor = ring.segment.description, ring.cursor
+        self._claims = Claims(self, ring.cursor, ring.exporter, options.claims)
+        self._waits = WriterWaits(ring, self.device, self.check_open)
+        ring.let_readers_in()
+
+    def totals(self) -> Totals:
+        sent = self._cursor
+        nbytes = sent.rows * self.description.row_bytes
+        return Totals(sent.head, sent.rows, nbytes, sent.missing_rows, sent.dropped_rows)
+
+    def claim(self, request: tuple[float | None, int]) -> WriteBlock:
+        timeout, blocks = request
+        if timeout is not None:
+            timeout = arguments.check_timeout(timeout)
+        if type(blocks) is not int or not 0 < blocks <= layout.MAX_SLOTS:
+            blocks = arguments.check_count("blocks", blocks, 1, layout.MAX_SLOTS)
+        if self._remainder is not None:
+            raise RingError(
+                f"ring {self.name!r} has {self._remainder.rows} appended rows that are not sent "
+                "yet, and they come first. Call flush() before claim()."
+            )
+        return WriteBlock(self._lend(blocks, timeout))
+
+    def publish(self, loan: WriteLoan) -> None:
+        if loan.fate is not None:
+            raise ClosedError(f"block {loan.first} was published or discarded by another thread")
+        if loan.drafts or loan.loss_mask is not None:
+            loan.notes = encode_notes(loan.drafts, loan.loss_mask, loan.rows, self.description)
+        loan.tracker.complete(loan.streams)
+        self.repair = BEYOND_REPAIR
+        self._claims.publish(loan)
+        self.repair = None
+
+    def discard(self, loan: WriteLoan) -> None:
+        if loan.fate is None:
+            self.repair = BEYOND_REPAIR
+            self._claims.end_unsent(loan, Fate.DISCARDED)
+            self.repair = None
+
+    def write(self, request: tuple[Any, float | None, Draft, Any]) -> None:
+        source, timeout, draft, mask = request
+        array, ring = self._check_array(source), self.description
+        if len(array) > ring.shape[0]:
+            raise self._wrong_shape(array)
+        timeout = arguments.check_timeout(timeout)
+        draft.missing_rows = arguments.check_count(
+            "missing_rows", draft.missing_rows, 0, len(array)
+        )
+        draft.time_ns = arguments.check_time(draft.time_ns)
+        notes, has_fields = None, draft.time_ns is not None or draft.metadata is not None
+        if has_fields or draft.missing_rows or mask is not None:
+            notes = encode_notes({0: draft}, check_loss_mask(mask, ring, 1), len(array), ring)
+        self.flush(None)
+        loan = self._lend(1, timeout)
+        loan.rows, loan.notes = 0, notes
+        self._copy_in(loan, array)
+        self._send(loan)
+
+    def append(self, request: tuple[Any, float | None, int | None]) -> None:
+        array, timeout = self._check_array(request[0]), arguments.check_timeout(request[1])
+        time_ns, step = arguments.check_time(request[2]), ns_per_row(self.description)
+        if time_ns is not None and step is not None:
+            arguments.check_time(time_ns + round(len(array) * step))
+        deadline, block_rows, taken = deadline_after(timeout), self.description.shape[0], 0
+        while taken < len(array):
+            loan = self._remainder
+            if loan is None:
+                left = None if timeout is None else max(0.0, deadline - monotonic())
+                try:
+                    loan = self._lend((len(array) - taken) // block_rows or 1, left)
+                except RingTimeout as error:
+                    raise RingTimeout(
+                        f"append took {taken:,} of {len(array):,} rows in {timeout:g} s. Then "
+                        f"{error}"
+                    ) from None
+                loan.rows = 0
+                if time_ns is not None and (step is not None or not taken):
+                    loan.drafts[0] = Draft(time_ns=time_ns + round(taken * (step or 0)))
+            rows = array[taken : taken + len(loan.array) - loan.rows]
+            self._copy_in(loan, rows)
+            taken += len(rows)
+            self.repair = BEYOND_REPAIR
+            self._remainder = loan
+            if loan.rows == len(loan.array):
+                self.flush(None)
+            self.repair = None
+
+    def flush(self, _: None) -> None:
+        if (loan := self._remainder) is not None:
+            if loan.drafts:
+                loan.notes = encode_notes(loan.drafts, None, loan.rows, self.description)
+            self._send(loan)
+
+    def skip(self, rows: int) -> None:
+        unsent = sum(loan.count for loan in self._claims.unsent) * self.description.shape[0]
+        room = 2**63 - 1 - self._cursor.rows - self._cursor.dropped_rows - unsent
+        if rows := arguments.check_count("rows", rows, 0, room):
+            self.flush(None)
+            self.repair = BEYOND_REPAIR
+            self._cursor.skip(rows)
+            self.repair = None
+
+    def set_counters(self, counters: Mapping[str, int]) -> None:
+        self._counters = arguments.check_counters(counters, self._counters, layout.MAX_COUNTERS)
+        self._cursor.show_counters(self._counters)
+
+    def wait_for_readers(self, request: tuple[int, float | None]) -> None:
+        wanted = arguments.check_count("the number of readers", request[0], 0, layout.SEATS)
+        self._waits.for_readers(wanted, arguments.check_timeout(request[1]))
+
+    def finish(self, timeout: float | None) -> None:
+        deadline = deadline_after(arguments.check_timeout(timeout))
+        self._close_deadline = min(self._close_deadline, deadline)
+        if self.closed_because is None:
+            self._ends_cleanly = True
+        self.close()
+
+    def abort(self) -> None:
+        self._close_deadline = 0.0
+        self.close()
+
+    end_at_exit = abort
+
+    def tear_down(self) -> None:
+        try:
+            if self._ring.may_have_readers:
+                self._end_the_stream()
+        finally:
+            vars(self).pop("_claims", None)  # It would keep the GPU memory.
+            self._remainder = None
+            self._ring.close()
+
+    def _end_the_stream(self) -> None:
+        is_clean, was_meant_to_be = False, self._ends_cleanly and not self.is_damaged
+        try:
+            with suppress(DeviceError):
+                if was_meant_to_be:
+                    self.flush(None)
+                self._claims.cut_off(send_the_published=not self.is_damaged)
+                has_finished = self._waits.for_own_work(
+                    lambda: self._close_deadline if was_meant_to_be else 0.0
+                )
+                is_clean = has_finished and was_meant_to_be
+        finally:
+            self._cursor.end(cleanly=is_clean)
+        if is_clean:
+            with suppress(DeviceError):  # Every upload is done, so the readers lack nothing.
+                self._waits.for_releases(lambda: self._close_deadline)
+        elif self._ends_cleanly:
+            raise RingError(
+                f"ring {self.name!r} was aborted instead of closed: the writer's own GPU work "
+                "failed or did not finish in time. Look for a faulty kernel."
+            )
+
+    def _lend(self, most: int, timeout: float | None) -> WriteLoan:
+        claims, cursor = self._claims, self._cursor
+        first = claims.next_block() if claims.unsent else cursor.head
+        if first + most > cursor.free_until:
+            self._waits.for_room(first, timeout, claims)
+        self.repair = (claims.withdraw, first)
+        return claims.lend(first, most)
+
+    def _copy_in(self, loan: WriteLoan, array: Array) -> None:
+        """Add rows after those that the claim has."""
+        ring = self.description
+        row = loan.first % ring.slots * ring.shape[0] + loan.rows
+        self._ring.exporter.copy_in(row, array, loan.streams)
+        loan.rows += len(array)
+
+    def _send(self, loan: WriteLoan) -> None:
+        self.repair = BEYOND_REPAIR
+        self._remainder = None
+        self._claims.publish(loan)
+        self.repair = None
+
+    def _check_array(self, source: Any) -> Array:
+        array, ring = as_array(source), self.description
+        if array.dtype != ring.dtype:
+            raise TypeError(
+                f"ring {self.name!r} holds {ring.dtype}, not {array.dtype}. Convert with astype."
+            )
+        if len(array.shape) != len(ring.shape) or array.shape[1:] != ring.shape[1:]:
+            raise self._wrong_shape(array)
+        return array
+
+    def _wrong_shape(self, array: Array) -> ValueError:
+        return ValueError(
+            f"ring {self.name!r} takes blocks of shape {self.description.shape}, or fewer rows, "
+            f"not {array.shape}. Reshape the array, or give `append` any number of rows."
+        )

@@ -1,0 +1,1 @@
+"""What Linux provides: segments, locks, semaphores, fences and names. It knows no layout."""

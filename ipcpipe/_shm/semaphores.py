@@ -1,0 +1,94 @@
+"""POSIX semaphores. They only wake a sleeper, who then reads shared memory for the news."""
+
+import ctypes
+import os
+import time
+from contextlib import suppress
+from typing import Any
+
+import posix_ipc
+
+from .names import semaphore_path
+
+_SEM_T_BYTES = 32
+_Timespec = ctypes.c_long * 2
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.sem_open.restype = ctypes.c_void_p
+_HAS_CLOCKWAIT = hasattr(_libc, "sem_clockwait")  # glibc 2.30
+
+
+class Notifier:
+    """The posting end of a semaphore. Raises FileNotFoundError if there is none."""
+
+    _semaphore: Any = None
+
+    def __init__(self, name: str) -> None:
+        try:
+            self._semaphore = posix_ipc.Semaphore(name)
+        except posix_ipc.ExistentialError:
+            raise FileNotFoundError(semaphore_path(name)) from None
+
+    def notify(self) -> None:
+        """Wake the listener. Fence first, so that it sees what it was woken for."""
+        if not self._semaphore.value:  # One that nobody drains would overflow.
+            self._semaphore.release()
+
+    def close(self) -> None:
+        if self._semaphore is not None:  # Forgotten first: closing twice would hit another's.
+            vars(self).pop("_semaphore").close()
+
+    __del__ = close
+
+
+class Listener:
+    """The sleeping end of a semaphore.
+
+    It waits through libc, because posix_ipc's `acquire` swallows what a signal handler raises
+    (`sys.exit` on SIGTERM, say) and times out by the wall clock.
+    """
+
+    _semaphore: ctypes.c_void_p | None = None
+
+    def __init__(self, name: str) -> None:
+        self._semaphore = ctypes.c_void_p(_libc.sem_open(name.encode(), 0))
+        if not self._semaphore:
+            code = ctypes.get_errno()
+            raise OSError(code, os.strerror(code), semaphore_path(name))
+
+    def sleep(self, seconds: float) -> None:
+        """Return on a post, a signal or the time-out. The caller looks for itself which."""
+        clock = time.CLOCK_MONOTONIC if _HAS_CLOCKWAIT else time.CLOCK_REALTIME
+        until = _Timespec(*divmod(time.clock_gettime_ns(clock) + int(seconds * 1e9), 10**9))
+        if _HAS_CLOCKWAIT:
+            _libc.sem_clockwait(self._semaphore, clock, until)
+        else:
+            _libc.sem_timedwait(self._semaphore, until)
+
+    def close(self) -> None:
+        if self._semaphore:
+            self._close_semaphore(vars(self).pop("_semaphore"))
+
+    _close_semaphore = _libc.sem_close  # Still there when Python is exiting.
+    __del__ = close
+
+
+def create_semaphore(name: str, mode: int) -> None:
+    """Make a named semaphore that nobody will open until this returns.
+
+    `sem_open` would make it under a random temporary name first, and a kill at that moment
+    leaves a file that nobody can tell was ours.
+    """
+    image = ctypes.create_string_buffer(_SEM_T_BYTES)
+    _libc.sem_init(image, 1, 0)
+    fd = os.open(semaphore_path(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        os.fchmod(fd, mode)
+        os.write(fd, image.raw)
+    finally:
+        os.close(fd)
+
+
+def remove_semaphore(name: str) -> None:
+    with suppress(posix_ipc.ExistentialError, posix_ipc.PermissionsError):
+        posix_ipc.unlink_semaphore(name)
