@@ -7,9 +7,9 @@ from functools import partial
 
 import ipcpipe
 
-from .intake import Intake
 from .outcome import BadUsage, Failure, Outcome, totals_summary
-from .sources.base import RaggedEnd, Source
+from .paced_writer import PacedWriter
+from .sources.base import IncompleteInput, Source
 from .stopping import Stop
 from .terminal import log, progress
 
@@ -38,8 +38,8 @@ def produce(ring: str, source: Source, options: ProducerOptions, stop: Stop) -> 
             started = time.monotonic()
             with progress(writer):
                 try:
-                    source.run(Intake(writer, stop, options.blocks, options.bytes_per_second))
-                except RaggedEnd as error:
+                    source.run(PacedWriter(writer, stop, options.blocks, options.bytes_per_second))
+                except IncompleteInput as error:
                     failure = Failure(str(error))
                 _close(writer, stop, options.drain_timeout)
     except Exception as error:

@@ -9,14 +9,14 @@ import numpy as np
 
 import ipcpipe
 
-from .intake import Intake
 from .outcome import BadUsage, Failure, Outcome
+from .paced_writer import PacedWriter
 from .packets.address import Address
 from .packets.framing import MAX_DATAGRAM, Bytes, Framing
 from .packets.transmitter import Transmitter
 from .packets.vita49 import Vita49
 from .samples import StreamInfo, as_bytes
-from .sources.base import RaggedEnd, Source
+from .sources.base import IncompleteInput, Source
 from .stopping import Stop
 
 _BLOCK_BYTES = 1 << 20
@@ -47,7 +47,7 @@ def send(
         ThreadPoolExecutor(1) as threads,
         ipcpipe.attach(ring) as reader,
     ):
-        filling = threads.submit(_fill, source, Intake(writer, source_stop, None, None))
+        filling = threads.submit(_fill, source, PacedWriter(writer, source_stop, None, None))
         try:
             padding = _forward(reader, sender, info, payload_bytes, packets, stop)
         except ipcpipe.WriterLost:
@@ -62,7 +62,7 @@ def send(
         "padding_bytes": padding,
         "seconds": time.monotonic() - started,
     }
-    if isinstance(failure, RaggedEnd):
+    if isinstance(failure, IncompleteInput):
         failure = Failure(str(failure))
     return Outcome(summary, failure if isinstance(failure, Exception) else None)
 
@@ -78,12 +78,12 @@ def _prepare(framing: Framing, info: StreamInfo, payload_bytes: int) -> None:
         framing.start_sending(info.sample_rate, int(time.time()))
 
 
-def _fill(source: Source, intake: Intake) -> None:
-    with intake.writer:
+def _fill(source: Source, paced: PacedWriter) -> None:
+    with paced.writer:
         try:
-            source.run(intake)
-        except RaggedEnd:
-            intake.writer.close()
+            source.run(paced)
+        except IncompleteInput:
+            paced.writer.close()
             raise
 
 

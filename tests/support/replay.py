@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import ipcpipe
-from ipcpipe_services.intake import Intake
+from ipcpipe_services.paced_writer import PacedWriter
 from ipcpipe_services.sources import open_source
 from ipcpipe_services.sources.base import SourceOptions
 from ipcpipe_services.stopping import Stop
@@ -33,7 +33,7 @@ def replay(name, path, rows=16, slots=256, **options):
             ipcpipe.create(name, (rows, *info.row_shape), info.dtype, **ring) as writer,
             ipcpipe.attach(name) as reader,
         ):
-            source.run(Intake(writer, Stop(), slots, None))
+            source.run(PacedWriter(writer, Stop(), slots, None))
             writer.close()
             blocks = [_copy_of(block) for block in reader]
             return Replayed(reader.metadata, blocks, reader.totals)

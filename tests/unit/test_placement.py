@@ -8,12 +8,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import ipcpipe
-from ipcpipe_services.intake import Intake
 from ipcpipe_services.options import parse_framing
+from ipcpipe_services.paced_writer import PacedWriter
 from ipcpipe_services.packets.batch import Batch
 from ipcpipe_services.packets.ingest import FramedIngest, RawIngest
 from ipcpipe_services.packets.open_block import OpenBlock
-from ipcpipe_services.packets.tally import Tally
+from ipcpipe_services.packets.packet_counters import PacketCounters
 from ipcpipe_services.packets.vita49 import Context, unpack_12_bits
 from ipcpipe_services.samples import SampleFormat, StreamInfo
 from ipcpipe_services.stopping import Stop
@@ -29,18 +29,18 @@ class Rig:
 
     def __init__(self, name, places=10, slots=1024, framing="type=u32le"):
         self.writer = ipcpipe.create(name, (2 * places + 1, 1), "i4", slots=slots, device="cpu")
-        self.reader, self.tally = ipcpipe.attach(name), Tally()
-        info, intake = (
+        self.reader, self.counts = ipcpipe.attach(name), PacketCounters()
+        info, paced = (
             StreamInfo(SampleFormat.parse("ri32_le")),
-            Intake(self.writer, Stop(), None, None),
+            PacedWriter(self.writer, Stop(), None, None),
         )
-        block = OpenBlock(intake, info, self.tally, may_wait=False)
+        block = OpenBlock(paced, info, self.counts, may_wait=False)
         if framing == "raw":
-            self.ingest = RawIngest(block, self.tally)
+            self.ingest = RawIngest(block, self.counts)
             return
         self.framing = parse_framing(framing.replace("type", "counter:header=4,offset=0,type"))
         self.framing.sample_rate = 1e6
-        self.ingest = FramedIngest(block, self.tally, self.framing, WINDOW, packed=False)
+        self.ingest = FramedIngest(block, self.counts, self.framing, WINDOW, packed=False)
 
     def feed(self, packets, batch_size=256):
         while packets:
@@ -74,10 +74,12 @@ class Rig:
         return rows[::2]
 
     def assert_reconciles(self):
-        tally, totals = self.tally, self.writer.totals
-        placed = tally.packets - tally.late_packets - tally.duplicate_packets - tally.bad_packets
-        assert totals.rows - totals.missing_rows == 2 * (placed - tally.overrun_packets)
-        assert totals.rows + totals.dropped_rows == 2 * (placed + tally.missing_packets)
+        counts, totals = self.counts, self.writer.totals
+        placed = (
+            counts.packets - counts.late_packets - counts.duplicate_packets - counts.bad_packets
+        )
+        assert totals.rows - totals.missing_rows == 2 * (placed - counts.overrun_packets)
+        assert totals.rows + totals.dropped_rows == 2 * (placed + counts.missing_packets)
 
 
 def packet(counter, value=None, layout="<I"):
@@ -91,7 +93,7 @@ def run(name, packets, batch_size=256, **options):
     values = rig.end()
     assert rig.rows[::2] == rig.rows[1::2]
     rig.assert_reconciles()
-    return values, rig.tally
+    return values, rig.counts
 
 
 @quick
@@ -101,7 +103,7 @@ def test_loss_reordering_duplicates_and_strays_match_the_model(name, seed, place
     first, step = int(rng.integers(65000, 65536)), int(rng.choice([1, 3]))
     kept = [n for n in range(count) if n in (0, count - 1) or n % 3 == 0 or rng.random() > 0.15]
     order = [0, *sorted(kept[1:], key=lambda n: n + rng.random() * (WINDOW - 3))]
-    packets, expected = [], Tally(missing_packets=count - len(kept))
+    packets, expected = [], PacketCounters(missing_packets=count - len(kept))
     for number in order:
         packets.append(packet((first + number * step) % 65536, number + 1, ">H"))
         fault = rng.random()
@@ -113,9 +115,11 @@ def test_loss_reordering_duplicates_and_strays_match_the_model(name, seed, place
             packets.append(packet(wild, 999, ">H") if fault < 0.15 else b"noise")
             expected.bad_packets += 1
     expected.packets = len(packets)
-    values, tally = run(name, packets, batch_size, places=places, framing=f"type=u16be,step={step}")
+    values, counts = run(
+        name, packets, batch_size, places=places, framing=f"type=u16be,step={step}"
+    )
     assert values == [n + 1 if n in kept else 0 for n in range(count)]
-    assert tally == expected
+    assert counts == expected
 
 
 @quick
@@ -131,42 +135,42 @@ def test_any_packets_at_all_reconcile(name, packets, batch_size, slots):
     rig.ingest.finish()
     rig.reader.close()
     rig.writer.close()
-    assert rig.tally.packets == len(packets)
+    assert rig.counts.packets == len(packets)
     rig.assert_reconciles()
 
 
 @pytest.mark.parametrize("batch_size", [1, 5, 256])
 class TestCases:
     def test_a_packet_past_the_window_is_late(self, name, batch_size):
-        values, tally = run(name, [0, *range(3, 30), 1, 2, 30], batch_size)
+        values, counts = run(name, [0, *range(3, 30), 1, 2, 30], batch_size)
         assert values == [1, 0, 0, *range(4, 32)]
-        assert (tally.missing_packets, tally.late_packets) == (2, 2)
+        assert (counts.missing_packets, counts.late_packets) == (2, 2)
 
     def test_a_long_gap_is_filled(self, name, batch_size):
-        values, tally = run(name, [0, 1, 100, 101], batch_size)
+        values, counts = run(name, [0, 1, 100, 101], batch_size)
         assert values == [1, 2, *[0] * 98, 101, 102]
-        assert tally.missing_packets == 98
+        assert counts.missing_packets == 98
 
     def test_a_huge_gap_is_a_drop_and_no_zeros(self, name, batch_size):
-        values, tally = run(name, [0, 1, 10**7 + 2, 10**7 + 3], batch_size)
+        values, counts = run(name, [0, 1, 10**7 + 2, 10**7 + 3], batch_size)
         assert values == [1, 2, "drop", 10**7 + 3, 10**7 + 4]
-        assert tally.missing_packets == 10**7
+        assert counts.missing_packets == 10**7
 
     @pytest.mark.parametrize("first_run", [range(30), range(5, 35), range(10**6, 10**6 + 30)])
     def test_a_restart_is_followed(self, name, batch_size, first_run):
-        values, tally = run(name, [*first_run, *range(20)], batch_size)
+        values, counts = run(name, [*first_run, *range(20)], batch_size)
         assert values == [n + 1 for n in [*first_run, *range(20)]]
-        assert tally == Tally(packets=50, sender_restarts=1)
+        assert counts == PacketCounters(packets=50, sender_restarts=1)
 
     def test_a_short_burst_of_duplicates_is_no_restart(self, name, batch_size):
-        values, tally = run(name, [*range(20), *range(10, 15), *range(20, 25), 23, 24], batch_size)
+        values, counts = run(name, [*range(20), *range(10, 15), *range(20, 25), 23, 24], batch_size)
         assert values == list(range(1, 26))
-        assert tally == Tally(packets=32, duplicate_packets=7)
+        assert counts == PacketCounters(packets=32, duplicate_packets=7)
 
     def test_a_full_ring_drops_whole_blocks(self, name, batch_size):
-        values, tally = run(name, range(45), batch_size, slots=2)
+        values, counts = run(name, range(45), batch_size, slots=2)
         assert values == list(range(1, 21))
-        assert tally == Tally(packets=45, overrun_packets=25)
+        assert counts == PacketCounters(packets=45, overrun_packets=25)
 
     def test_more_holes_than_a_blocks_metadata_holds(self, name, batch_size):
         values, _ = run(name, range(0, 1999, 2), batch_size, places=1500)
@@ -198,7 +202,7 @@ def test_raw_packets_of_any_length_are_one_stream(name, lengths, batch_size):
     rig.feed([data[end - n : end] for n, end in zip(lengths, ends, strict=True)], batch_size)
     rig.end()
     assert np.array(rig.rows, "<i4").tobytes() == data[: len(data) // 4 * 4]
-    assert rig.tally == Tally(packets=len(lengths))
+    assert rig.counts == PacketCounters(packets=len(lengths))
 
 
 def vita(number, picoseconds, stream=1, trailer=b"TAIL"):
@@ -213,9 +217,11 @@ def test_vita49_sees_a_loss_of_16_through_jitter_and_a_new_second(name):
     times = 10**12 + (np.arange(40) - 10) * 2_000_000 + rng.integers(-400_000, 400_000, 40)
     packets = [vita(n, int(times[n])) for n in kept]
     packets[3:3] = [vita(3, int(times[3]), stream=2), b"\x49\xe0\x00\x02....", b"\x14"]
-    values, tally = run(name, packets, 4, framing="vita49")
+    values, counts = run(name, packets, 4, framing="vita49")
     assert values == [n + 1 if n in kept else 0 for n in range(40)]
-    assert tally == Tally(packets=26, missing_packets=16, bad_packets=2, control_packets=1)
+    assert counts == PacketCounters(
+        packets=26, missing_packets=16, bad_packets=2, control_packets=1
+    )
 
 
 @quick
@@ -229,7 +235,7 @@ def test_damaged_vita49_packets_are_all_accounted_for(name, damage):
     rig.ingest.finish()
     rig.reader.close()
     rig.writer.close()
-    assert rig.tally.packets + rig.tally.control_packets == 12
+    assert rig.counts.packets + rig.counts.control_packets == 12
 
 
 @quick

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import ipcpipe
 from ipcpipe_services import pattern
-from ipcpipe_services.intake import Intake
 from ipcpipe_services.outcome import Failure
+from ipcpipe_services.paced_writer import PacedWriter
 from ipcpipe_services.sources import open_source
 from ipcpipe_services.sources.base import SourceOptions
 from ipcpipe_services.stopping import Stop
@@ -39,7 +39,7 @@ def replay(name, tmp_path):
             ipcpipe.create(name, (4, 1), "int16", device="cpu") as writer,
             ipcpipe.attach(name) as reader,
         ):
-            source.run(Intake(writer, Stop(), None, None))
+            source.run(PacedWriter(writer, Stop(), None, None))
             writer.close()
             return [(b.offset, b.array[:, 0].tolist(), b.time_ns, b.metadata) for b in reader]
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..samples import MAX_PAIRS
 from .framing import Bytes, Mask
 from .open_block import OpenBlock
-from .tally import Tally
+from .packet_counters import PacketCounters
 
 Numbers = NDArray[np.int64]
 
@@ -23,7 +23,7 @@ class Assembler:
     def __init__(
         self,
         block: OpenBlock,
-        tally: Tally,
+        counts: PacketCounters,
         payload_bytes: int,
         window: int,
         time_of: Callable[[int], int | None],
@@ -32,7 +32,7 @@ class Assembler:
         self.window = window
         self.payload_bytes = payload_bytes
         self.notes: dict[str, Any] = {}  # For the next block's metadata.
-        self._block, self._tally, self._time_of = block, tally, time_of
+        self._block, self._counts, self._time_of = block, counts, time_of
         self._rows = payload_bytes // block.row_bytes
         self._capacity = block.rows // self._rows
         self._spill = np.zeros((window, payload_bytes), np.uint8)
@@ -78,7 +78,7 @@ class Assembler:
     def skip_to(self, number: int) -> None:
         """Make a long gap a drop, which costs no zeros."""
         self.flush()
-        self._tally.missing_packets += number - self.top
+        self._counts.missing_packets += number - self.top
         self._block.skip((number - self.top) * self._rows)
         self.base = self.top = number
 
@@ -96,8 +96,8 @@ class Assembler:
     def _store(self, numbers: Numbers, payloads: Bytes) -> None:
         repeated = self.has_seen(numbers) | repeats(numbers)
         late = ~repeated & (numbers < self.base)
-        self._tally.duplicate_packets += int(repeated.sum())
-        self._tally.late_packets += int(late.sum())
+        self._counts.duplicate_packets += int(repeated.sum())
+        self._counts.late_packets += int(late.sum())
         fresh, offsets = ~(repeated | late), numbers - self.base
         if not fresh.any():
             return
@@ -127,7 +127,7 @@ class Assembler:
         pending = self.top - self.base
         spilt = self._spill[: max(0, pending - self._capacity)]
         carried = np.concatenate([places[count:pending], spilt]) if pending > count else None
-        self._tally.missing_packets += missing
+        self._counts.missing_packets += missing
         self._block.send(
             count * self._rows,
             count - missing,

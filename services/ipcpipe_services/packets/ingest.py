@@ -7,8 +7,8 @@ from ..terminal import log
 from .batch import Batch, Landing
 from .framing import Framing, Mask, Shape
 from .open_block import OpenBlock
+from .packet_counters import PacketCounters
 from .sequencer import Sequencer, note_restart
-from .tally import Tally
 from .vita49 import unpack_12_bits
 
 _RELEARN_AFTER = 16  # This many misfits in a row, all of one size, are a new kind of packet.
@@ -19,8 +19,8 @@ class RawIngest:
 
     has_ended = False
 
-    def __init__(self, block: OpenBlock, tally: Tally) -> None:
-        self._block, self._tally = block, tally
+    def __init__(self, block: OpenBlock, counts: PacketCounters) -> None:
+        self._block, self._counts = block, counts
         self._filled = self._packets = self._usual_length = 0
 
     @property
@@ -39,7 +39,7 @@ class RawIngest:
 
     def take(self, batch: Batch) -> None:
         lengths = batch.lengths
-        self._tally.packets += len(lengths)
+        self._counts.packets += len(lengths)
         if batch.landing is not None and (lengths == self._usual_length).all():
             self._advance(int(lengths.sum()), len(lengths))
             return
@@ -80,10 +80,16 @@ class FramedIngest:
     ragged_bytes = 0
 
     def __init__(
-        self, block: OpenBlock, tally: Tally, framing: Framing, window: int, *, packed: bool
+        self,
+        block: OpenBlock,
+        counts: PacketCounters,
+        framing: Framing,
+        window: int,
+        *,
+        packed: bool,
     ) -> None:
         self.has_ended = False
-        self._block, self._tally, self._framing = block, tally, framing
+        self._block, self._counts, self._framing = block, counts, framing
         self._window, self._packed = window, packed
         self._stream: tuple[Shape, Sequencer] | None = None
         self._misfits: list[bytes] = []
@@ -125,7 +131,7 @@ class FramedIngest:
         return np.asarray((batch.lengths == shape.total) & self._framing.matches(batch.data))
 
     def _count_fitting(self, count: int) -> None:
-        self._tally.packets += count
+        self._counts.packets += count
         self._misfits, self._empty_run, self.has_ended = [], 0, False
 
     def _take_some(self, batch: Batch) -> int:
@@ -143,7 +149,7 @@ class FramedIngest:
                 )
                 return count
         if self._framing.is_control(batch.data[:1], batch.lengths[:1])[0]:
-            self._tally.control_packets += 1
+            self._counts.control_packets += 1
             self._empty_run += not batch.lengths[0]
             ended = self._empty_run >= self._framing.end_markers > 0
             self.has_ended = ended and self._stream is not None
@@ -152,8 +158,8 @@ class FramedIngest:
         return 1
 
     def _take_misfit(self, packet: bytes) -> None:
-        self._tally.packets += 1
-        self._tally.bad_packets += 1
+        self._counts.packets += 1
+        self._counts.bad_packets += 1
         if self._misfits and len(self._misfits[0]) != len(packet):
             self._misfits = []
         self._misfits.append(packet)
@@ -161,8 +167,8 @@ class FramedIngest:
             return
         run, self._misfits = self._misfits, []
         if self._learn(run[0]):
-            self._tally.packets -= len(run)
-            self._tally.bad_packets -= len(run)
+            self._counts.packets -= len(run)
+            self._counts.bad_packets -= len(run)
             self.take(Batch.of(run))
 
     def _learn(self, packet: bytes) -> bool:
@@ -188,8 +194,10 @@ class FramedIngest:
         self.finish()
         self._framing.follow(packet)
         clock, time_ns = self._framing.clock(rows), self._framing.time_ns
-        sequencer = Sequencer(self._block, self._tally, payload_bytes, self._window, clock, time_ns)
+        sequencer = Sequencer(
+            self._block, self._counts, payload_bytes, self._window, clock, time_ns
+        )
         if self._stream is not None:
-            note_restart(self._tally, sequencer.assembler)
+            note_restart(self._counts, sequencer.assembler)
         self._stream = (shape, sequencer)
         return True

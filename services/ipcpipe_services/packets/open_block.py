@@ -6,19 +6,21 @@ import numpy as np
 
 import ipcpipe
 
-from ..intake import Intake
+from ..paced_writer import PacedWriter
 from ..samples import StreamInfo, as_bytes
 from .framing import Bytes
-from .tally import Tally
+from .packet_counters import PacketCounters
 
 
 class OpenBlock:
-    def __init__(self, intake: Intake, info: StreamInfo, tally: Tally, *, may_wait: bool) -> None:
+    def __init__(
+        self, paced: PacedWriter, info: StreamInfo, counts: PacketCounters, *, may_wait: bool
+    ) -> None:
         self.may_wait = may_wait  # A file can wait for a slot. A socket cannot.
         self.sent = 0
-        self.rows = intake.writer.shape[0]
+        self.rows = paced.writer.shape[0]
         self.row_bytes = info.row_bytes
-        self._intake, self._info, self._tally = intake, info, tally
+        self._paced, self._info, self._counts = paced, info, counts
         self._stand_in = np.zeros(self.rows * self.row_bytes, np.uint8)
         self._block: ipcpipe.WriteBlock | None = None
         self._bytes: Bytes | None = None
@@ -42,14 +44,14 @@ class OpenBlock:
                 block.rows, block.missing_rows = rows, missing_rows
                 block.time_ns, block.metadata = fields.get("time_ns"), fields.get("metadata")
                 self._info.to_host_order(block.array[:rows])
-        elif self._intake.has_enough:
-            self._tally.packets -= packets  # They came after the end.
+        elif self._paced.has_enough:
+            self._counts.packets -= packets  # They came after the end.
         else:
-            self._tally.overrun_packets += packets
+            self._counts.overrun_packets += packets
             self.skip(rows)
 
     def skip(self, rows: int) -> None:
-        self._intake.writer.skip(rows)
+        self._paced.writer.skip(rows)
 
     def _claim(self) -> ipcpipe.WriteBlock | None:
-        return (self._intake.claim() if self.may_wait else None) or self._intake.claim_now()
+        return (self._paced.claim() if self.may_wait else None) or self._paced.claim_now()

@@ -13,7 +13,7 @@ from ..terminal import log
 from .assembler import HISTORY, Assembler, Numbers, repeats
 from .framing import Bytes, Clock
 from .open_block import OpenBlock
-from .tally import Tally
+from .packet_counters import PacketCounters
 
 Counters = NDArray[np.uint64]
 
@@ -27,16 +27,16 @@ class Sequencer:
     def __init__(
         self,
         block: OpenBlock,
-        tally: Tally,
+        counts: PacketCounters,
         payload_bytes: int,
         window: int,
         clock: Clock,
         time_ns: Callable[[int], int | None],
     ) -> None:
-        self._tally, self._clock, self._time_ns = tally, clock, time_ns
+        self._counts, self._clock, self._time_ns = counts, clock, time_ns
         self._reach = 2**clock.bits // clock.step // 4  # A quarter of the counter's lap.
         self._window = min(window, self._reach)
-        self.assembler = Assembler(block, tally, payload_bytes, self._window, self._time_of)
+        self.assembler = Assembler(block, counts, payload_bytes, self._window, self._time_of)
         self._anchor: tuple[int, int] | None = None  # A recent packet's counter, and its number.
         self._floor = 0  # The first number since the sender last started.
         self._held: tuple[Counters, Bytes] | None = None
@@ -71,7 +71,7 @@ class Sequencer:
             (counters, payloads), self._held = self._held, None
             numbers = self._number(counters, self._anchor)
             if self._is_wild(numbers[:1], self.assembler.top)[0]:
-                self._tally.bad_packets += len(counters)
+                self._counts.bad_packets += len(counters)
             else:
                 self.assembler.place(numbers, payloads)
         self.assembler.flush()
@@ -106,7 +106,7 @@ class Sequencer:
         assembler = self.assembler
         after = int(self._number(counters[1:2], (int(counters[0]), 0))[0])
         if not 0 < abs(after) <= max(1, self._window):
-            self._tally.bad_packets += 1
+            self._counts.bad_packets += 1
             return 1
         gap = number - assembler.top
         if not 0 < gap <= _LONGEST_GAP:
@@ -117,7 +117,7 @@ class Sequencer:
 
     def _restart(self, counters: Counters, payloads: Bytes) -> int:
         self.assembler.flush()
-        note_restart(self._tally, self.assembler)
+        note_restart(self._counts, self.assembler)
         self._floor = self.assembler.top
         return self._place(counters, np.array([self._floor]), payloads)
 
@@ -143,8 +143,8 @@ class Sequencer:
         return self._time_ns(counter + (number - anchored) * self._clock.step)
 
 
-def note_restart(tally: Tally, assembler: Assembler) -> None:
-    tally.sender_restarts += 1
+def note_restart(counts: PacketCounters, assembler: Assembler) -> None:
+    counts.sender_restarts += 1
     assembler.notes["sender_restarted"] = True
-    if tally.sender_restarts.bit_count() == 1:  # Ever more rarely, in case it never stops.
-        log.warning("the sender has restarted, and is followed (%d so far)", tally.sender_restarts)
+    if counts.sender_restarts.bit_count() == 1:  # Ever more rarely, in case it never stops.
+        log.warning("the sender has restarted, and is followed (%d so far)", counts.sender_restarts)

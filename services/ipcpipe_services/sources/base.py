@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from ..intake import Intake
 from ..outcome import Summary
+from ..paced_writer import PacedWriter
 from ..packets.framing import Framing
 from ..samples import SampleFormat, StreamInfo
 
@@ -33,7 +33,7 @@ class Source:
     info: StreamInfo
     default_readers = 0
 
-    def run(self, intake: Intake) -> None:
+    def run(self, paced: PacedWriter) -> None:
         raise NotImplementedError
 
     def summary(self) -> Summary:
@@ -43,5 +43,5 @@ class Source:
         pass
 
 
-class RaggedEnd(Exception):
+class IncompleteInput(Exception):
     """All that could be sent was sent, so the stream ends cleanly, but the run has failed."""

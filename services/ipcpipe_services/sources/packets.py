@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
-from ..intake import Intake
 from ..outcome import BadUsage, Failure, Summary
+from ..paced_writer import PacedWriter
 from ..packets.address import Address
 from ..packets.batch import Batch
 from ..packets.bundles import BundleReceiver
@@ -17,13 +17,13 @@ from ..packets.capture import datagrams
 from ..packets.framing import Framing
 from ..packets.ingest import FramedIngest, RawIngest
 from ..packets.open_block import OpenBlock
+from ..packets.packet_counters import PacketCounters
 from ..packets.receiver import BATCH, Receiver
-from ..packets.tally import Tally
 from ..packets.vita49 import Context, Vita49
 from ..samples import SampleFormat, StreamInfo
 from ..stopping import POLL_SECONDS, Stop
 from ..terminal import log
-from .base import PACKED_CI12, RaggedEnd, Source, SourceOptions
+from .base import PACKED_CI12, IncompleteInput, Source, SourceOptions
 
 _WAITING_ROOM_BYTES = 64 << 20  # For data that comes before the context that explains it.
 _LAST_DRAIN_SECONDS = 0.5
@@ -35,7 +35,7 @@ class PacketSource(Source):
     def __init__(self, options: SourceOptions) -> None:
         self._options = options
         self._framing = options.framing or Framing()
-        self._tally = Tally()
+        self._counts = PacketCounters()
         self._context = Context()
         self._is_packed = False
         if not isinstance(self._framing, Vita49) and options.format in (None, PACKED_CI12):
@@ -45,7 +45,7 @@ class PacketSource(Source):
             )
 
     def summary(self) -> Summary:
-        return asdict(self._tally)
+        return asdict(self._counts)
 
     def _needs_context(self) -> bool:
         has_format = self._options.format or self._context.datatype
@@ -71,22 +71,24 @@ class PacketSource(Source):
                 "not supported. If they are wrong, give --format."
             ) from None
 
-    def _start(self, intake: Intake, *, may_wait: bool) -> RawIngest | FramedIngest:
-        self._block = OpenBlock(intake, self.info, self._tally, may_wait=may_wait)
+    def _start(self, paced: PacedWriter, *, may_wait: bool) -> RawIngest | FramedIngest:
+        self._block = OpenBlock(paced, self.info, self._counts, may_wait=may_wait)
         if self._framing.name == "raw":
-            return RawIngest(self._block, self._tally)
+            return RawIngest(self._block, self._counts)
         window = self._options.reorder_window
-        return FramedIngest(self._block, self._tally, self._framing, window, packed=self._is_packed)
+        return FramedIngest(
+            self._block, self._counts, self._framing, window, packed=self._is_packed
+        )
 
-    def _finish(self, ingest: RawIngest | FramedIngest, intake: Intake) -> None:
+    def _finish(self, ingest: RawIngest | FramedIngest, paced: PacedWriter) -> None:
         self._block.may_wait = True  # Nothing more can overflow.
         ingest.finish()
-        if intake.is_finished:
+        if paced.is_finished:
             return
-        if self._tally.bad_packets == self._tally.packets > 0:
-            raise RaggedEnd("every packet was bad. Check --framing, --format and --channels.")
+        if self._counts.bad_packets == self._counts.packets > 0:
+            raise IncompleteInput("every packet was bad. Check --framing, --format and --channels.")
         if ingest.ragged_bytes:
-            raise RaggedEnd(
+            raise IncompleteInput(
                 f"the packets ended {ingest.ragged_bytes} bytes into a row, and those were not "
                 "sent. Check --format and --channels, and whether some were lost."
             )
@@ -114,13 +116,13 @@ class Capture(PacketSource):
             raise Failure(f"{path} has no context packet. Give --format and --sample-rate.")
         self._describe()
 
-    def run(self, intake: Intake) -> None:
-        ingest = self._start(intake, may_wait=True)
+    def run(self, paced: PacedWriter) -> None:
+        ingest = self._start(paced, may_wait=True)
         packets = (packet for _, packet in datagrams(self._path, self._options.port))
-        while not intake.is_finished and (some := list(itertools.islice(packets, BATCH))):
+        while not paced.is_finished and (some := list(itertools.islice(packets, BATCH))):
             ingest.take(Batch.of(some))
-            intake.writer.set_counters(vars(self._tally))
-        self._finish(ingest, intake)
+            paced.writer.set_counters(vars(self._counts))
+        self._finish(ingest, paced)
 
 
 class Udp(PacketSource):
@@ -159,13 +161,13 @@ class Udp(PacketSource):
                     "and --sample-rate."
                 )
 
-    def run(self, intake: Intake) -> None:
-        ingest = self._start(intake, may_wait=False)
+    def run(self, paced: PacedWriter) -> None:
+        ingest = self._start(paced, may_wait=False)
         early, self._early = self._early, []
         for start in range(0, len(early), BATCH):
             ingest.take(Batch.of(early[start : start + BATCH]))
         flush_at, sent, show_at = None, 0, 0.0
-        for now in self._receive(ingest, intake, heard=time.monotonic() if early else None):
+        for now in self._receive(ingest, paced, heard=time.monotonic() if early else None):
             if not ingest.is_holding_rows:
                 flush_at = None
             elif flush_at is None or sent != self._block.sent:
@@ -174,21 +176,21 @@ class Udp(PacketSource):
                 ingest.flush()
                 flush_at = None
             if now >= show_at:
-                self._tally.kernel_drops = self._receiver.kernel_drops()
-                intake.writer.set_counters(vars(self._tally))
+                self._counts.kernel_drops = self._receiver.kernel_drops()
+                paced.writer.set_counters(vars(self._counts))
                 self._report_loss(now)
                 show_at = now + _SHOW_SECONDS
-        self._tally.kernel_drops = self._receiver.kernel_drops()
-        self._finish(ingest, intake)
+        self._counts.kernel_drops = self._receiver.kernel_drops()
+        self._finish(ingest, paced)
 
     def _receive(
-        self, ingest: RawIngest | FramedIngest, intake: Intake, heard: float | None
+        self, ingest: RawIngest | FramedIngest, paced: PacedWriter, heard: float | None
     ) -> Iterator[float]:
         """Yields the time after each batch or pause, until the stream is over."""
         idle_timeout, give_up = self._options.idle_timeout, None
         pause = min(POLL_SECONDS, max(self._options.flush_after / 2, 0.001))
-        while not (ingest.has_ended or intake.has_enough):
-            if give_up is None and intake.stop.requested:  # What has arrived is still sent.
+        while not (ingest.has_ended or paced.has_enough):
+            if give_up is None and paced.stop.requested:  # What has arrived is still sent.
                 give_up = time.monotonic() + _LAST_DRAIN_SECONDS
             batch = self._receiver.receive(ingest.landing())
             now = time.monotonic()
@@ -204,8 +206,8 @@ class Udp(PacketSource):
             yield now
 
     def _report_loss(self, now: float) -> None:
-        tally = self._tally
-        loss = (tally.missing_packets, tally.kernel_drops, tally.overrun_packets)
+        counts = self._counts
+        loss = (counts.missing_packets, counts.kernel_drops, counts.overrun_packets)
         if loss != self._reported_loss and now >= self._next_report:
             log.warning(
                 "packets lost so far: %d missing, %d dropped by the kernel, %d to a full ring",

@@ -7,10 +7,10 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from ..intake import Intake
+from ..paced_writer import PacedWriter
 from ..samples import StreamInfo, as_bytes
 from ..stopping import POLL_SECONDS, Stop
-from .base import RaggedEnd, Source
+from .base import IncompleteInput, Source
 
 _PIPE_BYTES = 1 << 20
 
@@ -26,20 +26,20 @@ class Pipe(Source):
         with suppress(OSError):  # Not a pipe, or not allowed: it only saves system calls.
             fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
-    def run(self, intake: Intake) -> None:
+    def run(self, paced: PacedWriter) -> None:
         row_bytes, partial_row = self.info.row_bytes, b""
-        while not self._ended and (block := intake.claim()):
+        while not self._ended and (block := paced.claim()):
             with block:
                 buffer = memoryview(as_bytes(block.array))
                 buffer[: len(partial_row)] = partial_row
-                filled = self._read(buffer, len(partial_row), intake.stop)
+                filled = self._read(buffer, len(partial_row), paced.stop)
                 block.rows = filled // row_bytes
                 partial_row = bytes(buffer[block.rows * row_bytes : filled])
                 self.info.to_host_order(block.array[: block.rows])
                 if not block.rows:
                     block.discard()
         if self._ended and partial_row:
-            raise RaggedEnd(
+            raise IncompleteInput(
                 f"the input ended {len(partial_row)} bytes into a row of {row_bytes}, and those "
                 "were not sent. Check --format and --channels, and whether it was cut off."
             )

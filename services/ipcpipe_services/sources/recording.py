@@ -7,8 +7,8 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from ..intake import Intake
 from ..outcome import Failure
+from ..paced_writer import PacedWriter
 from ..samples import StreamInfo, as_bytes
 from .base import Source, SourceOptions
 from .zero_fills import ZeroFill, ZeroFills
@@ -37,24 +37,24 @@ class Recording(Source):
         self._zero_fills = ZeroFills(zero_fills)
         self._fd = os.open(path, os.O_RDONLY)
 
-    def run(self, intake: Intake) -> None:
+    def run(self, paced: PacedWriter) -> None:
         for span in self._spans:
-            if not self._send(span, intake):
+            if not self._send(span, paced):
                 return
-        self.check_whole(intake)
+        self.check_whole(paced)
 
-    def check_whole(self, intake: Intake) -> None:
+    def check_whole(self, paced: PacedWriter) -> None:
         """A last look, once every row has been sent."""
 
     def close(self) -> None:
         os.close(self._fd)
 
-    def _send(self, span: Span, intake: Intake) -> bool:
-        if span.dropped_before and not intake.is_finished:
-            intake.writer.skip(span.dropped_before)
+    def _send(self, span: Span, paced: PacedWriter) -> bool:
+        if span.dropped_before and not paced.is_finished:
+            paced.writer.skip(span.dropped_before)
         sent = 0
         while sent < span.rows:
-            block = intake.claim()
+            block = paced.claim()
             if block is None:
                 return False
             with block:

@@ -8,8 +8,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ..intake import Intake
 from ..outcome import Failure
+from ..paced_writer import PacedWriter
 from ..samples import MAX_CHANNELS, SampleFormat, StreamInfo
 from ..stopping import POLL_SECONDS
 from ..terminal import log
@@ -57,9 +57,9 @@ class SigmfRecording(Recording):
         with self.path.open("rb") as file:
             self._found_checksum = hashlib.file_digest(file, "sha512").hexdigest()
 
-    def check_whole(self, intake: Intake) -> None:
+    def check_whole(self, paced: PacedWriter) -> None:
         while self._hashing.is_alive():
-            if intake.stop.requested:
+            if paced.stop.requested:
                 return
             self._hashing.join(POLL_SECONDS)
         if self._found_checksum != self._checksum:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import pattern
-from ..intake import Intake
+from ..paced_writer import PacedWriter
 from ..samples import SampleFormat, StreamInfo, as_bytes
 from .base import Source, SourceOptions
 
@@ -21,8 +21,8 @@ class Pattern(Source):
             options.format or _DEFAULT_FORMAT, options.channels or 1, options.sample_rate
         )
 
-    def run(self, intake: Intake) -> None:
-        while block := intake.claim():
+    def run(self, paced: PacedWriter) -> None:
+        while block := paced.claim():
             with block:
                 pattern.fill(as_bytes(block.array), block.seq * block.array.nbytes)
 
@@ -37,10 +37,10 @@ class Tone(Source):
             options.sample_rate or _DEFAULT_TONE_RATE,
         )
 
-    def run(self, intake: Intake) -> None:
-        rows = intake.writer.shape[0]
+    def run(self, paced: PacedWriter) -> None:
+        rows = paced.writer.shape[0]
         table = np.resize(self._one_period(), (rows + _TONE_PERIOD, *self.info.row_shape))
-        while block := intake.claim():
+        while block := paced.claim():
             with block:
                 phase = block.seq * rows % _TONE_PERIOD
                 block.array[:] = table[phase : phase + rows]

@@ -7,7 +7,7 @@ import ipcpipe
 from .stopping import Stop
 
 
-class Intake:
+class PacedWriter:
     """Paced, limited, and ended by a stop signal."""
 
     def __init__(

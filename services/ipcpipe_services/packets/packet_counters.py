@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass
-class Tally:
+class PacketCounters:
     """Each of `packets` is in a published block, or is late, duplicate, bad or overrun."""
 
     packets: int = 0
