@@ -25,11 +25,17 @@ from .job import Job, Transport
 TRANSPORTS: dict[str, Callable[[int], Transport]] = {
     "ipcpipe": lambda _: with_ipcpipe.Ring(),
     "ipcpipe-spin": lambda _: with_ipcpipe.Ring(spin=True),
+    "ipcpipe-batch": lambda _: with_ipcpipe.BatchedRing(writer_too=True),
+    "ipcpipe-batch-1024": lambda _: with_ipcpipe.BatchedRing(writer_too=True),
+    "ipcpipe-read-batch": lambda _: with_ipcpipe.BatchedRing(writer_too=False),
     "torch-ring": with_torch.SharedRing,
     "torch-queue": with_torch.TensorQueue,
     "iceoryx2": lambda _: with_iceoryx2.Samples(),
     "pyzmq": lambda _: with_zmq.Sockets(),
 }
+SLOTS = {"ipcpipe-batch-1024": 1024}
+# Past these sizes a variant would show nothing new, or would take over 256 MiB.
+LARGEST = {"ipcpipe-batch": 1 << 20, "ipcpipe-batch-1024": 256 << 10, "ipcpipe-read-batch": 1 << 20}
 
 
 def measure(transport: str, options: argparse.Namespace, note: Callable[..., None]) -> None:
@@ -45,8 +51,11 @@ def measure(transport: str, options: argparse.Namespace, note: Callable[..., Non
     counts = [1] if transport == "ipcpipe-spin" else options.readers
     crew = Crew(TRANSPORTS[transport](max(counts)), max(counts))
     for nbytes in options.sizes:
-        for readers in counts:
-            note(nbytes, readers, crew.measure(nbytes, readers, options.seconds, options.repeats))
+        for readers in counts if nbytes <= LARGEST.get(transport, nbytes) else []:
+            job = Job(
+                f"peers-{os.getpid()}-{nbytes}-{readers}", nbytes, readers, SLOTS.get(transport)
+            )
+            note(nbytes, readers, crew.measure(job, options.seconds, options.repeats))
     crew.close()
 
 
@@ -83,7 +92,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     everything = ["bare", *TRANSPORTS]
     parser.add_argument("--transports", nargs="+", choices=everything, default=everything)
-    sizes = [4 << 10, 64 << 10, 1 << 20, 16 << 20, 64 << 20]
+    sizes = [4 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20, 64 << 20]
     parser.add_argument("--sizes", nargs="+", type=int, default=sizes, help="in bytes")
     parser.add_argument("--readers", nargs="+", type=int, default=[1, 4, 8])
     parser.add_argument("--seconds", type=float, default=0.2, help="of each repeat")

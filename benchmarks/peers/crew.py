@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import time
 from collections.abc import Iterator
+from dataclasses import astuple
 from multiprocessing.connection import Connection
 from time import monotonic_ns
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from .job import Checker, Job, Sender, Transport
+from .job import BatchSender, Checker, Job, Sender, Transport
 
 PATIENCE = 30
 # Between timed blocks the writer spins, as a packet receiver would, while readers fall asleep.
@@ -40,13 +41,15 @@ def _read(transport: Transport, index: int, pipe: Connection, stamps: memoryview
         _tell(pipe, next(blocks))
         while order := _hear(pipe):
             (count, timed), cpu = order, time.process_time()
-            for number in range(seq, seq + count):
-                checker.check(next(blocks), nbytes, number)
+            stop = seq + count
+            while seq < stop:
+                address, count = next(blocks)
+                checker.check(address, nbytes, seq, count)
+                seq += count
                 if timed:
                     wait()
                     stamps[stamp] = monotonic_ns()
             wait()
-            seq += count
             _tell(pipe, (monotonic_ns(), time.process_time() - cpu))
         blocks.close()
         _tell(pipe, checker.found_a_wrong_byte())
@@ -66,11 +69,11 @@ class Crew:
             theirs.close()
             self._everyone.append((process, ours))
 
-    def measure(self, nbytes: int, readers: int, seconds: float, repeats: int) -> list[Any]:
-        job = Job(f"peers-{os.getpid()}-{nbytes}-{readers}", nbytes, readers)
+    def measure(self, job: Job, seconds: float, repeats: int) -> list[Any]:
+        readers = job.readers
         self._pipes, self._seq = [pipe for _, pipe in self._everyone[:readers]], 0
         sender = self._transport.sender(job)
-        self._order((job.name, nbytes, readers))
+        self._order(astuple(job))
         self._answers()
         sender.wait_for_readers()
         results = list(self._repeat(job, sender, seconds, repeats))
@@ -97,10 +100,9 @@ class Crew:
     def _flat_out(self, sender: Sender, count: int) -> tuple[float, float]:
         """Blocks per second until the last kernel is done, and cores in use in all processes."""
         self._order((count, False))
+        send = _send_batches if isinstance(sender, BatchSender) else _send_blocks
         started, cpu = monotonic_ns(), time.process_time()
-        for seq in range(self._seq, self._seq + count):
-            sender.claim()[0] = seq
-            sender.send()
+        send(sender, self._seq, self._seq + count)
         sender.flush()
         self._seq += count
         ends, cpus = zip(*self._answers(), strict=True)
@@ -134,6 +136,20 @@ class Crew:
     def _answers(self) -> list[Any]:
         assert all(pipe.poll(PATIENCE) for pipe in self._pipes), "a reader hangs"
         return [_hear(pipe) for pipe in self._pipes]
+
+
+def _send_blocks(sender: Any, first: int, stop: int) -> None:
+    for seq in range(first, stop):
+        sender.claim()[0] = seq
+        sender.send()
+
+
+def _send_batches(sender: Any, seq: int, stop: int) -> None:
+    while seq < stop:
+        blocks = sender.claim_many(stop - seq)
+        blocks[:, 0] = np.arange(seq, seq + len(blocks), dtype=np.uint64)
+        seq += len(blocks)
+        sender.send()
 
 
 def _spin_until(ns: int) -> None:

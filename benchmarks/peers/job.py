@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import cupy
 import numpy as np
@@ -16,6 +16,7 @@ _KERNEL = r"""
 typedef unsigned long long u64;
 extern "C" __global__ void check(const u64* data, u64 words, u64 seq, unsigned* bad) {
     bool wrong = false;
+    data += blockIdx.y * words, seq += blockIdx.y;
     for (u64 i = blockIdx.x * blockDim.x + threadIdx.x; i < words; i += gridDim.x * blockDim.x)
         wrong |= data[i] != (i ? i * STEP : seq);
     if (wrong) *bad = 1;
@@ -28,11 +29,12 @@ class Job:
     name: str
     nbytes: int
     readers: int
+    slots: int | None = None
 
     @property
     def depth(self) -> int:
         """How many blocks may be under way. It is ipcpipe's default, and the peers get the same."""
-        return min(max((256 << 20) // self.nbytes, 4), 256)
+        return self.slots or min(max((256 << 20) // self.nbytes, 4), 256)
 
 
 class Sender(Protocol):
@@ -47,12 +49,21 @@ class Sender(Protocol):
     def close(self) -> None: ...
 
 
+@runtime_checkable
+class BatchSender(Sender, Protocol):
+    def claim_many(self, most: int) -> Words:
+        """As `claim`, with a row for each of up to `most` blocks."""
+
+
 class Transport(Protocol):
     """Made before the processes fork."""
 
     def sender(self, job: Job) -> Sender: ...
-    def blocks(self, job: Job, reader: int) -> Iterator[int]:
-        """0 once connected, then each block's GPU address. Kernels go on the default stream."""
+    def blocks(self, job: Job, reader: int) -> Iterator[tuple[int, int]]:
+        """Anything once connected, then GPU addresses, each with its number of blocks.
+
+        Kernels go on the default stream.
+        """
 
 
 def fill(words: Words) -> None:
@@ -74,11 +85,11 @@ class Checker:
         self._values, self._pointers = memoryview(values), values.ctypes.data + 8 * np.arange(4)
         self._arguments = self._pointers.ctypes.data
 
-    def check(self, address: int, nbytes: int, seq: int) -> None:
+    def check(self, address: int, nbytes: int, seq: int, blocks: int = 1) -> None:
         values, grid = self._values, min(nbytes // 8192 + 1, 2048)
         values[0], values[1], values[2] = address, nbytes >> 3, seq
         cupy.cuda.driver.launchKernel(
-            self._function, grid, 1, 1, 256, 1, 1, 0, 0, self._arguments, 0
+            self._function, grid, blocks, 1, 256, 1, 1, 0, 0, self._arguments, 0
         )
 
     def found_a_wrong_byte(self) -> bool:

@@ -75,14 +75,14 @@ class Sender:
 class Samples:
     sender = Sender
 
-    def blocks(self, job: Job, reader: int) -> Iterator[int]:
+    def blocks(self, job: Job, reader: int) -> Iterator[tuple[int, int]]:
         _node, samples, events = _open(job)
         subscriber = samples.subscriber_builder().create()
         listener = events.listener_builder().create()
         target, uploads, pinned = cupy.empty(job.nbytes, np.uint8), InFlight(job.depth // 2), 0
         device, upload = target.data.ptr, runtime.memcpyHostToDevice
         try:
-            yield 0
+            yield 0, 0
             while True:
                 for sample in uploads.finished():
                     sample.delete()
@@ -95,7 +95,7 @@ class Samples:
                 pinned = pinned or _pin_the_mapping_of(address)
                 runtime.memcpyAsync(device, address, job.nbytes, upload, 0)
                 uploads.add(sample)
-                yield device
+                yield device, 1
         finally:
             runtime.deviceSynchronize()
             if pinned:

@@ -1,4 +1,4 @@
-"""ipcpipe, with its default settings."""
+"""ipcpipe: block by block with its default settings, or in batches at one end or both."""
 
 from collections.abc import Iterator
 
@@ -6,11 +6,14 @@ import ipcpipe
 
 from .job import Job, Words, fill
 
+BATCH = 64
+
 
 class Sender:
     def __init__(self, job: Job) -> None:
-        self._job = job
-        self._writer = ipcpipe.create(job.name, job.nbytes // 8, "uint64", device="cuda")
+        self._job, self._words = job, job.nbytes // 8
+        self._writer = ipcpipe.create(job.name, self._words, "u8", slots=job.slots, device="cuda")
+        assert self._writer.slots == job.depth
 
     def wait_for_readers(self) -> None:
         self._writer.wait_for_readers(self._job.readers, timeout=30)
@@ -29,14 +32,38 @@ class Sender:
         self._writer.close()
 
 
+class BatchSender(Sender):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        everything = self._writer.claim(blocks=job.depth)
+        fill(everything.array.reshape(-1, self._words))
+        everything.discard()
+
+    def claim_many(self, most: int) -> Words:
+        block = self._writer.claim(blocks=min(most, BATCH))
+        self.send = block.publish
+        return block.array.reshape(-1, self._words)
+
+
 class Ring:
     sender = Sender
 
     def __init__(self, *, spin: bool = False) -> None:
         self._spin = spin
 
-    def blocks(self, job: Job, reader: int) -> Iterator[int]:
+    def blocks(self, job: Job, reader: int) -> Iterator[tuple[int, int]]:
         with ipcpipe.attach(job.name, timeout=30, spin=self._spin) as blocks:
-            yield 0
+            yield 0, 0
             for block in blocks:
-                yield block.array.data.ptr
+                yield block.array.data.ptr, 1
+
+
+class BatchedRing:
+    def __init__(self, *, writer_too: bool) -> None:
+        self.sender = BatchSender if writer_too else Sender
+
+    def blocks(self, job: Job, reader: int) -> Iterator[tuple[int, int]]:
+        with ipcpipe.attach(job.name, timeout=30, batch=BATCH) as blocks:
+            yield 0, 0
+            for block in blocks:
+                yield block.array.data.ptr, block.count

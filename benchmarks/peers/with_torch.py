@@ -58,11 +58,11 @@ class TensorQueue:
     def sender(self, job: Job) -> _QueueSender:
         return _QueueSender(job, self._queues)
 
-    def blocks(self, job: Job, reader: int) -> Iterator[int]:
-        yield 0
+    def blocks(self, job: Job, reader: int) -> Iterator[tuple[int, int]]:
+        yield 0, 0
         while True:
             tensor = self._queues[reader].get()  # Dropping the last one waits for its kernel.
-            yield tensor.data_ptr()
+            yield tensor.data_ptr(), 1
 
 
 class _RingSender(_PinnedSender):
@@ -116,11 +116,11 @@ class SharedRing:
     def sender(self, job: Job) -> _RingSender:
         return _RingSender(job, self._channels)
 
-    def blocks(self, job: Job, reader: int) -> Iterator[int]:
+    def blocks(self, job: Job, reader: int) -> Iterator[tuple[int, int]]:
         handover, (_, pipe) = self._channels[reader]
         ring, kernels, seq, ready = handover.get(), InFlight(job.depth), 0, 0
         base = ring.data_ptr()
-        yield 0
+        yield 0, 0
         while True:
             idle = seq == ready and not _has_message(pipe)
             if done := kernels.finished(wait=idle):
@@ -129,7 +129,7 @@ class SharedRing:
                 if idle and kernels:
                     continue
                 ready = int(pipe.recv_bytes())
-            yield base + seq % job.depth * job.nbytes
+            yield base + seq % job.depth * job.nbytes, 1
             seq += 1
             kernels.add(seq)
 

@@ -44,7 +44,7 @@ class Sender:
 class Sockets:
     sender = Sender
 
-    def blocks(self, job: Job, reader: int) -> Iterator[int]:
+    def blocks(self, job: Job, reader: int) -> Iterator[tuple[int, int]]:
         runtime, count = cupy.cuda.runtime, min(job.depth // 2, 16)
         pinned = cupyx.empty_pinned((count, job.nbytes), np.uint8)
         free, uploads = [(view, view.ctypes.data) for view in pinned], InFlight(count)
@@ -52,7 +52,7 @@ class Sockets:
         with zmq.Context() as context, context.socket(zmq.PULL) as socket:
             socket.rcvhwm, socket.reconnect_ivl = job.depth // 2, 5
             socket.connect(f"ipc://@{job.name}-{reader}")
-            yield 0
+            yield 0, 0
             while True:
                 free += uploads.finished()
                 view, address = buffer = free.pop()
@@ -61,4 +61,4 @@ class Sockets:
                     target.data.ptr, address, job.nbytes, runtime.memcpyHostToDevice, 0
                 )
                 uploads.add(buffer)
-                yield target.data.ptr
+                yield target.data.ptr, 1

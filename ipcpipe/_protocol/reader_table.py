@@ -32,6 +32,7 @@ class ReaderEntry:
         self, segment: Segment, seat: int, ticket: int, info: SeatInfo, events: PeerEvents | None
     ) -> None:
         self.seat, self.ticket, self.info, self.events = seat, ticket, info, events
+        self.last_seen_finished = 0
         self._words = segment.words
         self._cursor_word = seat_word(seat, info.cursor)
         self._event_count = events_for(segment.description.slots)

@@ -62,7 +62,7 @@ def _holds_writer(segment: Segment, seat: int, info: SeatInfo) -> bool:
     needed = words[layout.HEAD] - slots
     reported_ns = words[layout.HELD_AT_NS]
     keep_order()
-    is_reported = 0 <= monotonic_ns() - reported_ns < REPORT_LASTS_NS
+    is_reported = reported_ns > 0 and 0 <= monotonic_ns() - reported_ns < REPORT_LASTS_NS
     if is_reported:  # With claims open, the writer needs a later slot than the head's.
         needed = max(needed, words[layout.HELD_BLOCK])
     if not info.records_releases:

@@ -65,7 +65,7 @@ class WriteCursor:
         """
         readers, finished = self.readers.now, own_done
         for reader in readers.lossless:
-            count = reader.finished()
+            count = reader.last_seen_finished = reader.finished()
             if count < finished:
                 finished = count
         keep_order()
@@ -82,12 +82,14 @@ class WriteCursor:
         return True
 
     def obstacle(self, first: int) -> Obstacle:
-        """Who keeps block `first` from being claimed. It also tells watchers."""
+        """Who kept block `first` from being claimed at the last look. It also tells watchers."""
         needed, found, seats = first - self._slots, OWN_WORK, 0
         for reader in self.readers.now.lossless:
-            if reader.released() <= needed:
+            if reader.last_seen_finished > needed:
+                continue
+            if reader.events is None or reader.released() <= needed:
                 found = Obstacle(reader, Cause.NOT_RELEASED)
-            elif reader.finished() <= needed:
+            else:
                 is_recorded = reader.recorded() > needed
                 seats |= is_recorded << reader.seat
                 if found is OWN_WORK:

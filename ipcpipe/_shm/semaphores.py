@@ -4,6 +4,7 @@ import ctypes
 import os
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import posix_ipc
@@ -81,12 +82,9 @@ def create_semaphore(name: str, mode: int) -> None:
     """
     image = ctypes.create_string_buffer(_SEM_T_BYTES)
     _libc.sem_init(image, 1, 0)
-    fd = os.open(semaphore_path(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    try:
-        os.fchmod(fd, mode)
-        os.write(fd, image.raw)
-    finally:
-        os.close(fd)
+    with open(semaphore_path(name), "xb", opener=partial(os.open, mode=0o600)) as file:
+        os.fchmod(file.fileno(), mode)
+        file.write(image.raw)
 
 
 def remove_semaphore(name: str) -> None:

@@ -3,6 +3,7 @@
 import secrets
 import time
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,19 @@ class _Stopped(Exception):
     pass
 
 
-def bench(
-    device: str, sizes: list[int], readers: list[int], slots: int | None, seconds: float, stop: Stop
-) -> Outcome:
-    results = []
-    for block_bytes in sizes:
-        for count in readers:
+@dataclass(frozen=True)
+class Plan:
+    sizes: list[int]
+    readers: list[int]
+    slots: int | None
+    seconds: float
+    batch: int
+
+
+def bench(device: str, plan: Plan, stop: Stop) -> Outcome:
+    results, slots = [], plan.slots
+    for block_bytes in plan.sizes:
+        for count in plan.readers:
             ring = f"bench-{secrets.token_hex(4)}"
             try:
                 with (
@@ -37,7 +45,7 @@ def bench(
                     errors.status(f"{block_bytes:,}-byte blocks, readers: {count}"),
                 ):
                     device = writer.device
-                    results.append(_measure(writer, count, seconds, stop))
+                    results.append(_measure(writer, count, plan, stop))
             except _Stopped:
                 return Outcome({"device": device, "results": results})
     return Outcome({"device": device, "hardware": hardware(device), "results": results})
@@ -50,29 +58,33 @@ def read_every_block(reader: ipcpipe.Reader) -> Summary:
     for block in reader:
         if block.rows:
             checker.check(block.array, block.seq % slots * block_bytes)
-        else:
+        if block.rows < block.count * block_bytes:
             summary = {"bad_blocks": checker.bad_blocks(), "finished": time.monotonic()}
     return summary
 
 
-def _measure(writer: ipcpipe.Writer, count: int, seconds: float, stop: Stop) -> Summary:
+def _measure(writer: ipcpipe.Writer, count: int, plan: Plan, stop: Stop) -> Summary:
     block_bytes = writer.shape[0]
     # One core cannot write as fast as the link carries, so each slot is filled just once.
     for slot in range(writer.slots):
         with writer.claim() as block:
             pattern.fill(block.array, slot * block_bytes)
-    bare_rate = bare_copy_rate(writer.device, block_bytes, writer.slots, seconds, stop)
+    # The bare copies are as large as ours can be.
+    batch = min(plan.batch, writer.slots)
+    copies = writer.slots // batch
+    bare_rate = bare_copy_rate(writer.device, batch * block_bytes, copies, plan.seconds, stop)
     with ExitStack() as stack:
         stage = f"{__name__}:{read_every_block.__name__}"
-        children = [stack.enter_context(Child("consume", writer.name, stage)) for _ in range(count)]
+        command = ("consume", writer.name, stage, "--batch", batch)
+        children = [stack.enter_context(Child(*command)) for _ in range(count)]
         while len(ipcpipe.status(writer.name).readers) < count:
             _check_on(children, stop)
             time.sleep(POLL_SECONDS)
-        _send_for(_WARM_UP_SECONDS, writer, stop)
+        _send_for(_WARM_UP_SECONDS, writer, batch, stop)
         while any(reader.lag for reader in ipcpipe.status(writer.name).readers):
             _check_on(children, stop)
         started = time.monotonic()
-        blocks = _send_for(seconds, writer, stop)
+        blocks = _send_for(plan.seconds, writer, batch, stop)
         writer.close()
         reports = [child.summary() for child in children]
     if any(report["bad_blocks"] for report in reports):
@@ -82,6 +94,7 @@ def _measure(writer: ipcpipe.Writer, count: int, seconds: float, stop: Stop) -> 
         "block_bytes": block_bytes,
         "readers": count,
         "slots": writer.slots,
+        "batch": batch,
         "blocks_per_second": round(blocks / elapsed),
         "bytes_per_second": round(blocks * block_bytes / elapsed),
         "bare_bytes_per_second": round(bare_rate),
@@ -96,13 +109,14 @@ def _check_on(children: list[Child], stop: Stop) -> None:
         raise Failure("a reader left before the benchmark was over. Run it again.")
 
 
-def _send_for(seconds: float, writer: ipcpipe.Writer, stop: Stop) -> int:
+def _send_for(seconds: float, writer: ipcpipe.Writer, batch: int, stop: Stop) -> int:
     blocks, deadline = 0, time.monotonic() + seconds
     while time.monotonic() < deadline:
         if stop.requested:
             raise _Stopped
-        writer.claim().publish()
-        blocks += 1
+        block = writer.claim(blocks=batch)
+        block.publish()
+        blocks += block.count
     with writer.claim() as marker:
         marker.rows = 0
     return blocks

@@ -26,6 +26,7 @@ from .stopping import Stop
 from .terminal import say
 
 _SEATS = 64
+_SLOTS = 1024
 
 app = typer.Typer(
     add_completion=False,
@@ -176,16 +177,20 @@ def consume(
     interval: Annotated[
         float | None, options.positive("SECONDS", "spectrum: replace the output this often.")
     ] = None,
+    batch: Annotated[
+        int, typer.Option(min=1, max=_SLOTS, help="module:callable: up to this many blocks as one.")
+    ] = 1,
     json: Json = False,
 ) -> None:
     """Attach to a ring and drain it through a stage."""
 
     def run(stop: Stop) -> Outcome:
+        if batch > 1 and ":" not in stage:
+            raise BadUsage("only a stage of your own can take batches. Leave out --batch.")
         made = make_stage(stage, StageOptions(output, overwrite, nfft, interval))
         name = stage[:100] if label is None else label
-        return consumer.consume(
-            ring, made, consumer.ConsumerOptions(device, timeout, name, lossy, reconnect), stop
-        )
+        seat = consumer.ConsumerOptions(device, timeout, name, lossy, reconnect, batch)
+        return consumer.consume(ring, made, seat, stop)
 
     run_command(json, run)
 
@@ -201,11 +206,15 @@ def bench(
     ] = None,
     slots: Slots = None,
     seconds: Annotated[float, options.positive("SECONDS", "For each measurement.")] = 2.0,
+    batch: Annotated[
+        int, typer.Option(min=1, max=_SLOTS, help="Up to this many blocks a call, at both ends.")
+    ] = 1,
     json: Json = False,
 ) -> None:
     """Measure throughput to other processes' kernels, beside a bare copy."""
     sizes, counts = block_bytes or [1 << 20, 16 << 20], readers or [1, 4]
-    run_command(json, lambda stop: benchmark.bench(device, sizes, counts, slots, seconds, stop))
+    plan = benchmark.Plan(sizes, counts, slots, seconds, batch)
+    run_command(json, lambda stop: benchmark.bench(device, plan, stop))
 
 
 for _command in operator_cli.COMMANDS:

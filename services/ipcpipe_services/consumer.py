@@ -18,6 +18,7 @@ class ConsumerOptions:
     label: str
     lossy: bool
     reconnect: bool
+    batch: int
 
 
 def consume(ring: str, stage: Stage, options: ConsumerOptions, stop: Stop) -> Outcome:
@@ -58,6 +59,7 @@ def _attach(ring: str, options: ConsumerOptions, stop: Stop) -> ipcpipe.Reader |
                 device=options.device,
                 lossy=options.lossy,
                 reconnect=options.reconnect,
+                batch=options.batch,
             )
         except ValueError as error:
             raise BadUsage(str(error)) from None

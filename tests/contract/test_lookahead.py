@@ -5,7 +5,7 @@ import pytest
 
 import ipcpipe
 from tests.support.gpu import Gate, address, host
-from tests.support.rings import ROWS, send
+from tests.support.rings import ROWS, send, values_of, wait_for_uploads
 
 
 @pytest.mark.parametrize("where", ["auto", "cpu"])
@@ -68,3 +68,22 @@ def test_the_last_block_before_a_crash_is_still_delivered(device, make_writer, m
     assert len(next(reader).extended) == ROWS
     with pytest.raises(ipcpipe.WriterLost):
         next(reader)
+
+
+def test_a_batch_leaves_out_a_last_block_that_would_need_a_copy(device, make_writer, make_reader):
+    writer, reader = make_writer(device), make_reader(batch=4, lookahead=2)
+
+    def next_batch():
+        wait_for_uploads()
+        with reader.receive(30) as block:
+            is_view = address(block.extended) == address(block.array)
+            return values_of(block), host(block.extended)[block.rows :].tolist(), is_view
+
+    send(writer, 0, 1, 2)
+    assert next_batch() == ([0, 1], [2, 2], True)  # Block 2 has nothing after it yet.
+    send(writer, 3, 4, 5)
+    assert next_batch() == ([2], [3, 3], True)
+    assert next_batch() == ([3], [4, 4], False)
+    writer.skip(1)
+    send(writer, 6)
+    assert next_batch() == ([4, 5], [], True)

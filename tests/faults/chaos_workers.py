@@ -43,6 +43,7 @@ def write(number, board, name, device):
     stream = gpu.new_stream() if on_gpu else None
     ramp = gpu.cupy().asarray(_RAMP) if on_gpu and fill == "device" else _RAMP
     options = {"slots": slots_of(number), "metadata": {"run": number}}
+    most = rng.choice([1, 3, 16])
     with ipcpipe.create(
         name, BLOCK_BYTES, "u1", device=device, fill=fill, stream=stream, **options
     ) as writer:
@@ -54,9 +55,22 @@ def write(number, board, name, device):
             if on_gpu:
                 with stream:
                     gpu.dawdle(0.0003)  # So that a kill finds uploads pending.
-            writer.write(contents(number, seq, rows, ramp), metadata={"seq": seq})
-            board.blocks[number] += 1
+            if most == 1:
+                writer.write(contents(number, seq, rows, ramp), metadata={"seq": seq})
+            else:
+                _write_a_batch(writer, number, rng.randint(1, most), rows, ramp)
+            board.blocks[number] = writer.totals.blocks
         board.closed[number] = True
+
+
+def _write_a_batch(writer, run, most, last_rows, ramp):
+    with writer.claim(blocks=most) as block:
+        copy = np.copyto if isinstance(ramp, np.ndarray) else gpu.cupy().copyto
+        for place, part in enumerate(block.parts):
+            slot = block.array[place * BLOCK_BYTES : (place + 1) * BLOCK_BYTES]
+            copy(slot, contents(run, part.seq, BLOCK_BYTES, ramp))
+            part.metadata = {"seq": part.seq}
+        block.rows -= BLOCK_BYTES - last_rows
 
 
 def read(number, board, name, device, kind):
@@ -66,7 +80,7 @@ def read(number, board, name, device, kind):
         "lossy": {"lossy": True},
         "lookahead": {"lookahead": 100},
         "cpu": {"device": "cpu"},
-    }[kind]
+    }[kind] | random.Random(number).choice([{}, {"batch": 4}, {"batch": 16, "batch_wait": 0.001}])
     if device != "cpu" and number % 2:  # These blocks come too slowly to make runs unaided.
         importlib.import_module("ipcpipe._devices.cuda.releases").QUICK_SECONDS = 1
     while True:
@@ -75,7 +89,7 @@ def read(number, board, name, device, kind):
             try:
                 for block in reader:
                     checker.check(block)
-                    board.blocks[number] += 1
+                    board.blocks[number] += block.count
                     if kind == "lossy":
                         time.sleep(0.002)
                 cleanly = True
@@ -96,23 +110,30 @@ class _Checker:
         if block.restarted:
             self.check_ending(None)
             self.run, self.next_seq = self.reader.metadata["run"], None
-        assert block.metadata == {"seq": block.seq}
+        assert [part.metadata["seq"] - block.seq for part in block.parts] == [*range(block.count)]
         if self.next_seq is not None:
             assert block.seq == self.next_seq + block.skipped_blocks
             assert self.kind == "lossy" or not block.skipped_blocks, "a block was lost"
             assert block.skipped_blocks or block.offset == self.next_offset + block.dropped_rows
-        self.next_seq, self.next_offset = block.seq + 1, block.offset + block.rows
+        self.next_seq, self.next_offset = block.seq + block.count, block.offset + block.rows
         if self.reader.device != "cpu":
             gpu.dawdle(0.0002)  # So that a kill finds kernels pending, and a missed wait shows.
-        self.queued.append((gpu.snapshot(block.extended), block.seq, block.rows))
-        if len(self.queued) > 2 * self.reader.slots or self.reader.device == "cpu":
+        self.queued.append((gpu.snapshot(block.extended), block.parts))
+        if (
+            sum(len(parts) for _, parts in self.queued) > 2 * self.reader.slots
+            or self.reader.device == "cpu"
+        ):
             self._compare()
 
     def _compare(self):
-        for copy, seq, rows in self.queued:
-            found = gpu.host(copy)
-            assert np.array_equal(found[:rows], contents(self.run, seq, rows)), "torn or stale"
-            assert np.array_equal(found[rows:], contents(self.run, seq + 1, len(found) - rows))
+        for copy, parts in self.queued:
+            rest = gpu.host(copy)
+            for part in parts:
+                found, rest = rest[: part.rows], rest[part.rows :]
+                assert np.array_equal(found, contents(self.run, part.seq, part.rows)), (
+                    "torn or stale"
+                )
+            assert np.array_equal(rest, contents(self.run, parts[-1].seq + 1, len(rest)))
         self.queued.clear()
 
     def check_ending(self, cleanly):

@@ -66,6 +66,15 @@ def test_bench_reports_each_case(command):
     assert all(each["bytes_per_second"] > 0 < each["percent_of_bare"] for each in results)
 
 
+def test_bench_and_a_stage_of_ones_own_take_batches(name, command):
+    options = ["--seconds", 0.05, "--block-bytes", "4KiB", "--readers", 1, "--batch", 24]
+    (result,) = command("bench", *CPU, *options).end().succeeded()["results"]
+    assert (result["batch"], result["blocks_per_second"] > 0) == (24, True)
+    assert "Leave out --batch" in command("consume", name, "verify", "--batch", 2).end().complaint(
+        2
+    )
+
+
 @pytest.mark.parametrize("block_bytes", [4096, 1001])
 def test_verify_finds_single_bad_bytes(real_device, block_bytes, name, command):
     consumer = command("consume", name, "verify")

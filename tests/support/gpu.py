@@ -100,6 +100,14 @@ def snapshot(array):
     return copy
 
 
+def assign(array, values):
+    """Fill a block's array from NumPy, wherever it is."""
+    if isinstance(array, np.ndarray):
+        array[:] = values
+    else:
+        cupy().copyto(array, cupy().asarray(values))
+
+
 def dawdle(seconds):
     """Queue a slow kernel on the current stream."""
     if is_simulated():
