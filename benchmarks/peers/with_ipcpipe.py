@@ -14,16 +14,17 @@ class Sender:
         self._job, self._words = job, job.nbytes // 8
         self._writer = ipcpipe.create(job.name, self._words, "u8", slots=job.slots, device="cuda")
         assert self._writer.slots == job.depth
+        for _ in range(job.depth):  # Before any reader has come.
+            with self._writer.claim() as block:
+                fill(block.array)
 
     def wait_for_readers(self) -> None:
         self._writer.wait_for_readers(self._job.readers, timeout=30)
 
     def claim(self) -> Words:
         block = self._writer.claim()
-        self.send, words = block.publish, block.array
-        if not words[1]:
-            fill(words)
-        return words
+        self.send = block.publish
+        return block.array
 
     def flush(self) -> None:
         pass
@@ -33,12 +34,6 @@ class Sender:
 
 
 class BatchSender(Sender):
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        everything = self._writer.claim(blocks=job.depth)
-        fill(everything.array.reshape(-1, self._words))
-        everything.discard()
-
     def claim_many(self, most: int) -> Words:
         block = self._writer.claim(blocks=min(most, BATCH))
         self.send = block.publish

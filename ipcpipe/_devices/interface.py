@@ -87,11 +87,11 @@ class ReleaseRecorder(Protocol):
 
     handles: list[bytes]
 
-    def release(self, stop: int, streams: Streams, may_wait: bool) -> None:
-        """Every block below `stop` is now released. With `may_wait`, the record may be put off."""
+    def release(self, stop: int, streams: Streams, may_wait: bool) -> bool:
+        """Every block below `stop` is released. False if `may_wait` let its record be put off."""
 
-    def flush(self) -> None:
-        """Make the record that was put off, if there is one."""
+    def flush(self) -> bool:
+        """Make the record that was put off. False if there was none."""
 
     def is_idle(self) -> bool: ...
     def close(self) -> None:

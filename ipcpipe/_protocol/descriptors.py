@@ -6,7 +6,6 @@ from time import monotonic_ns, time_ns
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .layout import BLOCK_METADATA_BYTES, DESCRIPTOR_BYTES, WORD
 from .segment import Segment
@@ -57,7 +56,7 @@ class Notes(NamedTuple):
         return first + round(place * self.ns_per_block)
 
 
-_PLAIN, _NO_NOTES = Note(), Notes({})
+_PLAIN, NO_NOTES = Note(), Notes({})
 
 
 class Details(NamedTuple):
@@ -82,50 +81,44 @@ class DescriptorTable:
         self._row_offsets = self._places * np.uint64(self._block_rows)
 
     def write(
-        self,
-        slot: int,
-        count: int,
-        rows: int,
-        offset: int,
-        gap: int,
-        dropped: int,
-        notes: Notes | None,
-    ) -> int:
-        """Describe `count` blocks, all full but the last. Returns their missing rows."""
-        start, now, published = self._start + slot * DESCRIPTOR_BYTES, time_ns(), monotonic_ns()
-        if count == 1 and notes is None:  # What the rest comes to, several times faster.
-            packed = _pack(offset, rows, 0, gap, now, published, dropped, 0, 1, False)
-            self._bytes[start : start + DESCRIPTOR_BYTES] = packed
-            return 0
-        notes, missing_rows = notes or _NO_NOTES, 0
-        plain = _pack(offset, self._block_rows, 0, 0, now, published, dropped, 0, 1, False)
+        self, slot: int, rows: int, offset: int, gap: int, dropped: int, note: Note | None
+    ) -> None:
+        """Describe one block."""
+        start, published = self._start + slot * DESCRIPTOR_BYTES, monotonic_ns()
+        if note is None:
+            packed = _pack(offset, rows, 0, gap, time_ns(), published, dropped, 0, 1, False)
+        else:
+            missing, when, metadata, loss_mask = note
+            when, is_known = (time_ns(), False) if when is None else (when, True)
+            size = len(metadata)
+            packed = _pack(offset, rows, missing, gap, when, published, dropped, size, 1, is_known)
+            if metadata:
+                self._segment.store(self._metadata_at(slot), metadata)
+            if loss_mask:
+                self._segment.store(self._mask_at(slot), loss_mask)
+        self._bytes[start : start + DESCRIPTOR_BYTES] = packed
+
+    def write_many(
+        self, slots: range, rows: int, offset: int, gap: int, dropped: int, notes: Notes
+    ) -> None:
+        """Describe neighbouring blocks, all full but the last."""
+        count, full = len(slots), self._block_rows
+        plain = _pack(offset, full, 0, 0, time_ns(), monotonic_ns(), dropped, 0, 1, False)
         table = bytearray(plain * count)
-        if count > 1:
-            self._count_on(np.frombuffer(table, _DTYPE), notes)
+        copies = np.frombuffer(table, _DTYPE)
+        copies["offset"] += self._row_offsets[:count]
+        if notes.ns_per_block is not None:
+            later = np.rint(self._places[:count] * notes.ns_per_block).astype(np.int64)
+            copies["time_ns"] = later + notes.time_of(0)
+            copies["time_known"] = True
+        self._bytes[self._start + slots[0] * DESCRIPTOR_BYTES :][: len(table)] = table
         for place in {0, count - 1, *notes.by_block}:
-            note, when = notes.by_block.get(place, _PLAIN), notes.time_of(place)
-            rows_before = place * self._block_rows
-            _LAYOUT.pack_into(
-                table,
-                place * DESCRIPTOR_BYTES,
-                offset + rows_before,
-                min(rows - rows_before, self._block_rows),
-                note.missing_rows,
-                0 if place else gap,
-                now if when is None else when,
-                published,
-                dropped,
-                len(note.metadata),
-                1,
-                when is not None,
+            note = notes.by_block.get(place, _PLAIN)
+            note = Note(note.missing_rows, notes.time_of(place), note.metadata, note.loss_mask)
+            before, own_gap = place * full, 0 if place else gap
+            self.write(
+                slots[place], min(rows - before, full), offset + before, own_gap, dropped, note
             )
-            missing_rows += note.missing_rows
-            if note.metadata:
-                self._segment.store(self._metadata_at(slot + place), note.metadata)
-            if note.loss_mask:
-                self._segment.store(self._mask_at(slot + place), note.loss_mask)
-        self._bytes[start : start + len(table)] = table
-        return missing_rows
 
     def read(self, slot: int, most: int) -> Descriptor:
         """Up to `most` blocks as one batch, which ends after a short block and before a gap."""
@@ -154,14 +147,6 @@ class DescriptorTable:
                 if missing_rows:  # Otherwise the slot's mask is an earlier lap's.
                     details.loss_masks[place] = load(self._mask_at(slot + place), self._mask_bytes)
         return details
-
-    def _count_on(self, copies: NDArray[np.void], notes: Notes) -> None:
-        """Give copies of the first block's descriptor their own offsets and times."""
-        copies["offset"] += self._row_offsets[: len(copies)]
-        if notes.ns_per_block is not None:
-            later = np.rint(self._places[: len(copies)] * notes.ns_per_block).astype(np.int64)
-            copies["time_ns"] = later + notes.time_of(0)
-            copies["time_known"] = True
 
     def _column(self, slot: int, count: int, word: int) -> list[int]:
         first = self._start // WORD + slot * _WORDS + word

@@ -128,11 +128,14 @@ class ReadCursor:
         return self._words[CLAIMED] <= first + self._slots
 
     def release(self, stop: int) -> None:
-        """Give back every block below `stop`, and wake the writer."""
+        """Give back every block below `stop`. Then `notify`, unless the record was put off."""
         if armed:
             reach(Point.BEFORE_CURSOR)
         keep_order()
         self._words[self._cursor_word] = stop
+
+    def notify(self) -> None:
+        """Wake the writer."""
         fence()
         self._writer.notify()
 

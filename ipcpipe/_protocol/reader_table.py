@@ -29,9 +29,16 @@ class ReaderEntry:
     """One seated reader, and how far it has got. Each count is of blocks from the ring's start."""
 
     def __init__(
-        self, segment: Segment, seat: int, ticket: int, info: SeatInfo, events: PeerEvents | None
+        self,
+        segment: Segment,
+        seat: int,
+        ticket: int,
+        info: SeatInfo,
+        events: PeerEvents | None,
+        notifier: Notifier,
     ) -> None:
         self.seat, self.ticket, self.info, self.events = seat, ticket, info, events
+        self.notifier = notifier
         self.last_seen_finished = 0
         self._words = segment.words
         self._cursor_word = seat_word(seat, info.cursor)
@@ -71,7 +78,7 @@ class Readers:
         self.tickets = tickets
         self.everyone = list(entries)
         self.lossless = [each for each in self.everyone if not each.info.lossy]
-        self.sleeping_seats = [each.seat for each in self.everyone if not each.info.is_resident]
+        self.sleepers = [each.notifier for each in self.everyone if not each.info.is_resident]
         self.has_lossy = len(self.lossless) < len(self.everyone)
         self.has_cpu_reader = any(each.info.device == "cpu" for each in self.everyone)
 
@@ -81,7 +88,7 @@ class ReaderTable:
         self._segment = segment
         self._import_events = import_events
         self._tickets = segment.word_range(TICKETS, SEATS)
-        self.notifiers = [Notifier(segment.semaphore_name(seat)) for seat in range(SEATS)]
+        self._notifiers = [Notifier(segment.semaphore_name(seat)) for seat in range(SEATS)]
         self.now = Readers(bytes(SEATS * WORD), [])
 
     def has_changed(self) -> bool:
@@ -97,7 +104,8 @@ class ReaderTable:
             if ticket != seen[seat] and (found := read_seat(self._segment, seat, ticket)):
                 info, handles = found
                 events = self._import_events(handles) if info.records_releases else None
-                entries.append(ReaderEntry(self._segment, seat, ticket, info, events))
+                notifier = self._notifiers[seat]
+                entries.append(ReaderEntry(self._segment, seat, ticket, info, events, notifier))
         self._replace(Readers(tickets.tobytes(), entries))
 
     def drop_the_dead(self) -> None:
@@ -109,7 +117,7 @@ class ReaderTable:
 
     def close(self) -> None:
         self._replace(Readers(self.now.tickets, []))
-        for notifier in self.notifiers:
+        for notifier in self._notifiers:
             notifier.close()
 
     def _replace(self, readers: Readers) -> None:

@@ -50,20 +50,16 @@ class RecordLog:
         # With fewer events than slots, a long queue could use them all up. So once half of them
         # are pending, each of the rest takes enough blocks for them to last a whole lap.
         self._unshared = self._size if self._size >= slots else self._size // 2
+        self._unchecked = self._unshared  # Records before this number are known to have an event.
         self._blocks_per_shared_event = -(-slots // self._unshared)
 
     def record(self, stop: int, stream: int) -> None:
         """Cover the blocks below `stop`. The last record must be complete or ahead on `stream`."""
-        words, size = self._words, self._size
+        words = self._words
         number = words[RECORDS]
-        if number >= self._unshared:
-            older = (number - self._unshared) % size
-            if not self._query(self._ids[older]):
-                words[KNOWN_DONE] = words[STOPS + older]  # REUSE: a slow peer has not seen it yet.
-            elif not self._make_room(number):
-                number -= 1  # Record the newest event again, so that it covers these blocks too.
-            keep_order()
-        index = number % size
+        if number >= self._unchecked and not self._find_an_event(number):
+            number -= 1  # Record the newest event again, so that it covers these blocks too.
+        index = number % self._size
         self._record(self._ids[index], stream)
         if armed:
             reach(Point.EVENT_RECORDED, stop)
@@ -82,16 +78,26 @@ class RecordLog:
         records = self._words[RECORDS]
         return not (records and self._query(self._ids[(records - 1) % self._size]))
 
-    def _make_room(self, number: int) -> bool:
-        """With a backlog, whether record `number` gets an event of its own."""
-        words, size = self._words, self._size
+    def _find_an_event(self, number: int) -> bool:
+        """Whether record `number` gets an event of its own."""
+        words, size, unshared = self._words, self._size, self._unshared
+        # One recent record that is complete answers for the next several too.
+        for behind in (unshared // 4 + 1, unshared):
+            if self._is_complete(number - behind):
+                self._unchecked = number - behind + unshared + 1
+                return True
         newest_covers = words[STOPS + (number - 1) % size] - words[STOPS + (number - 2) % size]
-        if size == self._unshared or newest_covers < self._blocks_per_shared_event:
+        if size == unshared or newest_covers < self._blocks_per_shared_event:
             return False
-        if number >= size:
-            if self._query(self._ids[number % size]):
-                return False
-            words[KNOWN_DONE] = words[STOPS + number % size]  # REUSE, as above.
+        return number < size or self._is_complete(number - size)
+
+    def _is_complete(self, number: int) -> bool:
+        index = number % self._size
+        if self._query(self._ids[index]):
+            return False
+        # REUSE: a slow peer may not have seen it complete before its event is recorded again.
+        self._words[KNOWN_DONE] = max(self._words[KNOWN_DONE], self._words[STOPS + index])
+        keep_order()
         return True
 
 

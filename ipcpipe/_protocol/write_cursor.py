@@ -9,7 +9,7 @@ from .._faults import Point, armed, reach
 from .._shm.fences import fence, keep_order
 from . import layout
 from .counters import store_counters
-from .descriptors import DescriptorTable, Notes
+from .descriptors import NO_NOTES, DescriptorTable, Notes
 from .downloads import lower_download_flags
 from .layout import CLAIMED, DROPPED_ROWS, HEAD, HELD_AT_NS, MISSING_ROWS, ROWS
 from .ownership import remove_ring
@@ -124,13 +124,17 @@ class WriteCursor:
         A GPU reader still waits for their record, but a resident kernel can start at once.
         """
         words, slot, dropped = self._words, self.head % self._slots, self.dropped_rows
-        missing_rows = self._descriptors.write(
-            slot, count, rows, self.rows + dropped, self._gap, dropped, notes
-        )
+        offset, note = self.rows + dropped, None if notes is None else notes.by_block.get(0)
+        if count == 1:
+            self._descriptors.write(slot, rows, offset, self._gap, dropped, note)
+        else:
+            slots = range(slot, slot + count)
+            self._descriptors.write_many(slots, rows, offset, self._gap, dropped, notes or NO_NOTES)
         self._gap = 0
         words[ROWS] = self.rows = self.rows + rows
-        if missing_rows:
-            words[MISSING_ROWS] = self.missing_rows = self.missing_rows + missing_rows
+        if notes is not None:
+            self.missing_rows += sum(each.missing_rows for each in notes.by_block.values())
+            words[MISSING_ROWS] = self.missing_rows
         if self._has_download_flags:
             lower_download_flags(self._segment, slot, count)  # FLAG: before the head.
         if armed:
@@ -142,12 +146,11 @@ class WriteCursor:
 
     def notify(self) -> None:
         """Admit whoever has joined, and wake the readers."""
-        readers = self.readers
         fence()  # JOIN: either we see a joiner's ticket, or it sees this head.
-        if readers.has_changed():
+        if self.readers.has_changed():
             self.refresh_readers()
-        for seat in readers.now.sleeping_seats:
-            readers.notifiers[seat].notify()
+        for notifier in self.readers.now.sleepers:
+            notifier.notify()
 
     def refresh_readers(self) -> None:
         self.free_until = 0  # A lossy reader changes the rule.
@@ -169,5 +172,5 @@ class WriteCursor:
         reach(Point.END_STATE_STORED)
         self.refresh_readers()
         for reader in self.readers.now.everyone:
-            self.readers.notifiers[reader.seat].notify()
+            reader.notifier.notify()
         remove_ring(self._segment.description.name, self._segment.file)

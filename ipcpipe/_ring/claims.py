@@ -6,7 +6,7 @@ from .._devices.interface import Exporter, Streams
 from .._errors import RingError
 from .._protocol.descriptors import Notes
 from .._protocol.write_cursor import WriteCursor
-from .loans import Fate, WriteLoan, WritingOwner
+from .loans import PUBLISHED, Fate, WriteLoan, WritingOwner
 from .notes import blocks_for
 
 
@@ -66,7 +66,7 @@ class Claims:
             self.end_unsent(self.unsent[-1], Fate.DISCARDED)
 
     def publish(self, loan: WriteLoan) -> None:
-        loan.array, loan.fate = None, Fate.PUBLISHED
+        loan.array, loan.fate = None, PUBLISHED
         unsent = self.unsent
         if loan.count == 1 and len(unsent) == 1:  # What the rest comes to, several times faster.
             unsent.pop()

@@ -1,102 +1,81 @@
-"""Turning one writer's complete blocks into loans, and counting what was lent."""
+"""Turning one writer's complete blocks into loans, and taking them back."""
 
 import math
 from time import monotonic
-from typing import NamedTuple
 
 from .._protocol.descriptors import Descriptor
 from .._protocol.read_cursor import Ending, Pending
 from .attachment import Attachment
-from .loans import ReadingOwner, ReadLoan
-
-
-class Progress(NamedTuple):
-    """All that taking a block changes, so that one store can undo it."""
-
-    next_block: int = 0
-    blocks: int = 0
-    rows: int = 0
-    missing_rows: int = 0
-    dropped_rows: int = 0
-    skipped_blocks: int = 0
-    writer_drops: int | None = None  # The writer's count, as of our last block from it.
-
-
-_as_named = tuple.__new__  # Skips a Python call.
+from .counting import NO_BLOCKS, count_after, counts_through, joined_late, set_counts
+from .loans import Counts, ReadingOwner, ReadLoan
 
 
 class Lender:
     """Every block, in place. Nothing here waits for the writer: the reader polls it."""
 
-    def __init__(self, owner: ReadingOwner, attachment: Attachment, so_far: Progress | None):
+    def __init__(self, owner: ReadingOwner, attachment: Attachment, so_far: Counts | None):
+        """`so_far` is given after a reconnection."""
         self.owner, self.attachment = owner, attachment
         self.description = ring = attachment.description
         self.cursor = attachment.cursor
-        start = self.cursor.start
-        self.progress = (so_far or Progress())._replace(
-            next_block=start, writer_drops=None if start else 0
-        )
         self.held: dict[int, ReadLoan] = {}  # By first block, oldest first.
         self.is_finished = False  # The writer has gone, and has nothing more to give.
         self.batch_due = math.inf  # When a batch that is being left to grow must be lent.
-        self._blocks_before_restart = -1 if so_far is None else so_far.blocks
+        self._is_restart = so_far is not None
         self._importer, self._releases = attachment.importer, attachment.releases
         self._slots, self._block_rows = ring.slots, ring.shape[0]
         self._most, self._batch_wait = attachment.options.batch, attachment.options.batch_wait
         self._blocks_ahead = 0  # How many more than it lends must be published.
+        # The last loan taken. Its `stop` is the next block.
+        self.last = self._before_last = self._mark(self.cursor.start, NO_BLOCKS, so_far or Counts())
 
-    def poll(self, *, hurry: bool = False) -> ReadLoan | Pending:
+    def poll(self, hurry: bool = False) -> ReadLoan | Pending:
         """The next batch, if it is complete. Nothing changes until `take`."""
-        first = self.progress.next_block
+        first = self.last.stop
         batch = self.cursor.find(first, self._most)
-        if isinstance(batch, Pending):
+        if not isinstance(batch, tuple):  # Far quicker than asking whether it is a Pending.
             return batch
         if self._batch_wait and (why := self._leave_to_grow(first, batch, batch.blocks, hurry)):
             return why
         return self._in_place(first, batch)
 
     def take(self, loan: ReadLoan) -> None:
-        if self.held and self._releases is not None:
-            # A reader that gathers blocks could wait for a slot whose release it has put off.
-            self._releases.flush()
-        was, batch, first = self.progress, loan.descriptor, loan.first
-        loan.restarted = restarted = was.blocks == self._blocks_before_restart
-        loan.skipped_blocks = skipped = first if restarted else first - was.next_block
-        known = was.writer_drops
-        dropped = batch.dropped_rows if known is None else batch.dropped_so_far - known
-        self.held[first] = loan
-        self.progress = _as_named(
-            Progress,
-            (
-                first + batch.blocks,
-                was.blocks + batch.blocks,
-                was.rows + batch.rows,
-                was.missing_rows + batch.missing_rows,
-                was.dropped_rows + dropped,
-                was.skipped_blocks + skipped,
-                batch.dropped_so_far,
-            ),
-        )
+        if self.held:  # A reader that gathers blocks could wait for a release that it has put off.
+            self._flush_releases()
+        last = self._before_last = self.last
+        if (
+            loan.first == last.stop
+            and last.descriptor is not NO_BLOCKS
+            and not loan.descriptor.missing_rows
+        ):
+            loan.correction = last.correction
+        else:
+            loan.restarted = self._is_restart and last.descriptor is NO_BLOCKS
+            loan.skipped_blocks = loan.first - (0 if loan.restarted else last.stop)
+            count_after(last, loan)
+        self.held[loan.first] = self.last = loan
 
-    def untake(self, loan: ReadLoan, progress: Progress) -> None:
+    def untake(self, loan: ReadLoan) -> None:
         """Undo `take`, however far it got."""
         loan.array = loan.extended = None
         self.held.pop(loan.first, None)
-        self.progress = progress
+        if self.last is loan:
+            self.last = self._before_last
 
     def give_back(self, loan: ReadLoan) -> None:
         """May be interrupted and repeated."""
         loan.array = loan.extended = None
-        held, stop = self.held, self.progress.next_block
+        held, stop = self.held, self.last.stop
         if loan.first not in held:
             return
         # Only then may its record be put off: we could not be waiting for a slot that it keeps.
-        is_in_order = len(held) == 1 and loan.first + loan.descriptor.blocks == stop
+        is_in_order = loan.stop == stop and len(held) == 1
         if not is_in_order:
-            stop = next((first for first in held if first != loan.first), stop)
-        if self._releases is not None:
-            self._releases.release(stop, loan.streams, is_in_order)
+            stop = self._oldest_block(apart_from=loan)
+        is_news = self._releases is None or self._releases.release(stop, loan.streams, is_in_order)
         self.cursor.release(stop)
+        if is_news:
+            self.cursor.notify()
         del held[loan.first]
 
     def end_loans(self) -> None:
@@ -107,7 +86,7 @@ class Lender:
 
     def awaited_head(self) -> int:
         """How many blocks must have been published before another can be lent."""
-        return self.progress.next_block + 1 + self._blocks_ahead
+        return self.last.stop + 1 + self._blocks_ahead
 
     def is_blocked_by_itself(self) -> bool:
         """Whether the writer cannot publish what we need until we release something."""
@@ -119,32 +98,45 @@ class Lender:
 
     def check_health(self) -> None:
         self._importer.check_health()
-        if self._releases is not None:
-            self._releases.flush()  # An error may have kept the timer from it.
+        self._flush_releases()  # An error may have kept the timer from it.
 
     def count_the_end(self) -> None:
         """Count what was lost after the last block, which no block can tell of. May be repeated."""
-        was, cursor = self.progress, self.cursor
-        if cursor.ending is Ending.CLOSED and was.writer_drops is not None:
-            dropped = cursor.dropped_rows()
-            self.progress = was._replace(
-                next_block=cursor.head,
-                dropped_rows=was.dropped_rows + dropped - was.writer_drops,
-                skipped_blocks=was.skipped_blocks + cursor.head - was.next_block,
-                writer_drops=dropped,
+        last, head = self.last, self.cursor.head
+        if self.cursor.ending is Ending.CLOSED and not joined_late(last):
+            was, dropped = counts_through(last), self.cursor.dropped_rows()
+            counts = was._replace(
+                dropped_rows=was.dropped_rows + dropped - last.descriptor.dropped_so_far,
+                skipped_blocks=was.skipped_blocks + head - last.stop,
             )
+            self.last = self._mark(head, NO_BLOCKS._replace(dropped_so_far=dropped), counts)
+
+    def _mark(self, block: int, descriptor: Descriptor, counts: Counts) -> ReadLoan:
+        """A loan of nothing, which only holds a place in the stream and the totals there."""
+        loan = ReadLoan(self, block, descriptor, None, self._importer.tracker)
+        set_counts(loan, counts)
+        return loan
+
+    def _oldest_block(self, apart_from: ReadLoan | None = None) -> int:
+        """The first block that is held, or else the next to be lent."""
+        held = (loan.first for loan in self.held.values() if loan is not apart_from)
+        return next(held, self.last.stop)
+
+    def _flush_releases(self) -> None:
+        if self._releases is not None and self._releases.flush():
+            self.cursor.notify()
 
     def _in_place(self, first: int, batch: Descriptor) -> ReadLoan:
-        slot, importer, details = first % self._slots, self._importer, None
+        slot, importer = first % self._slots, self._importer
         if batch.rows == self._block_rows:
             array = importer.views[slot]
         else:
-            array = importer.all_rows[
-                slot * self._block_rows : slot * self._block_rows + batch.rows
-            ]
+            start = slot * self._block_rows
+            array = importer.all_rows[start : start + batch.rows]
+        loan = ReadLoan(self, first, batch, array, importer.tracker)
         if batch.blocks > 1 or batch.metadata_bytes or batch.missing_rows:
-            details = self.cursor.descriptors.details(slot, batch.blocks)
-        return ReadLoan(self, first, batch, details, array, importer.tracker)
+            loan.details = self.cursor.descriptors.details(slot, batch.blocks)
+        return loan
 
     def _leave_to_grow(
         self, first: int, batch: Descriptor, lendable: int, hurry: bool
@@ -156,11 +148,10 @@ class Lender:
             return None
         if not self._has_room_for(stop) or not self.cursor.can_grow(first, batch):
             return None
-        if self._releases is not None:
-            self._releases.flush()  # The rest of the batch may need those slots.
+        self._flush_releases()  # The rest of the batch may need those slots.
         self.batch_due = due
         return Pending.UNPUBLISHED if stop >= self.cursor.head else Pending.IN_FLIGHT
 
     def _has_room_for(self, block: int) -> bool:
         """Whether the writer can publish it before we release anything."""
-        return block < next(iter(self.held), self.progress.next_block) + self._slots
+        return block < self._oldest_block() + self._slots

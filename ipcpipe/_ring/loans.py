@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +49,10 @@ class Fate(Enum):
     CUT_OFF = auto()  # By the writer's closing.
 
 
+# Looking a member up in its class takes as long as a call, and a publish would do it often.
+PUBLISHED = Fate.PUBLISHED
+
+
 @dataclass(slots=True)
 class Draft:
     """What the user has set for one block of a claim, unchecked until the publish."""
@@ -86,28 +90,37 @@ class WriteLoan:
         self.fate: Fate | None = None
 
 
+class Counts(NamedTuple):
+    blocks: int = 0
+    rows: int = 0
+    missing_rows: int = 0
+    dropped_rows: int = 0
+    skipped_blocks: int = 0
+
+
 class ReadLoan:
     __slots__ = (
-        *("array", "buffer", "descriptor", "details", "extended", "first"),
-        *("restarted", "skipped_blocks", "source", "streams", "tracker"),
+        *("array", "buffer", "correction", "descriptor", "details", "extended", "first"),
+        *("restarted", "skipped_blocks", "source", "stop", "streams", "tracker"),
     )
     buffer: int  # Which of a lossy reader's private copies it is.
-    restarted: bool
-    skipped_blocks: int
+    correction: Counts  # See `counting.py`.
 
     def __init__(
         self,
         source: LoanSource,
         first: int,
         descriptor: Descriptor,
-        details: Details | None,
         array: Array,
         tracker: StreamTracker,
     ) -> None:
         self.source = source
         self.first = first
+        self.stop = first + descriptor.blocks
         self.descriptor = descriptor
-        self.details = details  # None where the descriptor says it all.
+        self.details: Details | None = None  # None where the descriptor says it all.
         self.array = self.extended = array
         self.tracker = tracker
         self.streams: Streams = {}
+        self.restarted = False
+        self.skipped_blocks = 0

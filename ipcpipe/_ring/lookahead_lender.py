@@ -3,17 +3,17 @@
 from .._protocol.descriptors import Descriptor
 from .._protocol.read_cursor import Pending
 from .attachment import Attachment
-from .lender import Lender, Progress
-from .loans import ReadingOwner, ReadLoan
+from .lender import Lender
+from .loans import Counts, ReadingOwner, ReadLoan
 
 
 class LookaheadLender(Lender):
-    def __init__(self, owner: ReadingOwner, attachment: Attachment, so_far: Progress | None):
+    def __init__(self, owner: ReadingOwner, attachment: Attachment, so_far: Counts | None):
         super().__init__(owner, attachment, so_far)
         self._rows_ahead, self._blocks_ahead = attachment.options.lookahead, 1
 
-    def poll(self, *, hurry: bool = False) -> ReadLoan | Pending:
-        first, cursor = self.progress.next_block, self.cursor
+    def poll(self, hurry: bool = False) -> ReadLoan | Pending:
+        first, cursor = self.last.stop, self.cursor
         batch = cursor.find(first, self._most)
         if isinstance(batch, Pending):
             return batch

@@ -6,8 +6,9 @@ from time import monotonic_ns
 from .._faults import Point, armed, reach
 from .._protocol.read_cursor import Pending
 from .attachment import Attachment
-from .lender import Lender, Progress
-from .loans import ReadingOwner, ReadLoan
+from .counting import counts_through
+from .lender import Lender
+from .loans import Counts, ReadingOwner, ReadLoan
 
 STALE_NS = 100_000_000  # A lossy reader passes over a block this old, if there is a newer one.
 _RETRY_NS = 10_000_000
@@ -17,15 +18,15 @@ _LOSSY_QUEUE = 4  # How many released copies may wait for their kernels.
 class LossyLender(Lender):
     """It holds nothing of the ring's, so the writer never waits for it."""
 
-    def __init__(self, owner: ReadingOwner, attachment: Attachment, so_far: Progress | None):
+    def __init__(self, owner: ReadingOwner, attachment: Attachment, so_far: Counts | None):
         super().__init__(owner, attachment, so_far)
         self._most = min(self._most, self._slots // 2)  # More would count as having fallen behind.
-        self._skipped_before = self.progress.skipped_blocks
+        self._skipped_before = (so_far or Counts()).skipped_blocks
         self._torn = (-1, 0)  # The head and the time when a copy was last overwritten.
 
-    def poll(self, *, hurry: bool = False) -> ReadLoan | Pending:
+    def poll(self, hurry: bool = False) -> ReadLoan | Pending:
         cursor, stale_ns = self.cursor, STALE_NS + int(self._batch_wait * 1e9)
-        first = cursor.lossy_start(self.progress.next_block, self._most, stale_ns)
+        first = cursor.lossy_start(self.last.stop, self._most, stale_ns)
         if first >= cursor.head or self._awaits_a_fresh_start():
             return Pending.UNPUBLISHED
         buffer = self._free_buffer()
@@ -48,16 +49,16 @@ class LossyLender(Lender):
         copy = importer.copy_rows(buffer, self._most * self._block_rows, [rows])
         if not cursor.is_intact(first):
             return self._try_again()
-        loan = ReadLoan(self, first, batch, details, copy, importer.tracker)
-        loan.buffer = buffer
+        loan = ReadLoan(self, first, batch, copy, importer.tracker)
+        loan.details, loan.buffer = details, buffer
         return loan
 
     def take(self, loan: ReadLoan) -> None:
         super().take(loan)
         self._show_progress()
 
-    def untake(self, loan: ReadLoan, progress: Progress) -> None:
-        super().untake(loan, progress)
+    def untake(self, loan: ReadLoan) -> None:
+        super().untake(loan)
         self._show_progress()
 
     def give_back(self, loan: ReadLoan) -> None:
@@ -77,8 +78,8 @@ class LossyLender(Lender):
         return True
 
     def _show_progress(self) -> None:
-        oldest = next(iter(self.held), self.progress.next_block)
-        self.cursor.show_lossy_progress(oldest, self.progress.skipped_blocks - self._skipped_before)
+        skipped_blocks = counts_through(self.last).skipped_blocks - self._skipped_before
+        self.cursor.show_lossy_progress(self._oldest_block(), skipped_blocks)
 
     def _try_again(self) -> Pending:
         """Only a live writer tears a copy, so this is never taken for the end of the stream."""

@@ -63,11 +63,12 @@ def encode_notes(
     """For the blocks that `rows` reaches. Raises ValueError or TypeError, and changes nothing."""
     count, by_block = blocks_for(rows, ring), {}
     masks = {} if mask is None else _cut_mask(mask, rows, ring)
-    for place in {*drafts, *masks}:
+    for place in {*drafts, *masks} if masks else drafts:
         if place < count:
             draft = drafts.get(place, _NOTHING_SET)
             missing_rows, stored_mask = masks.get(place, (0, b""))
-            _check_missing_rows(draft, missing_rows, rows - place * ring.shape[0], ring)
+            if draft.missing_rows:
+                _check_missing_rows(draft, missing_rows, rows - place * ring.shape[0], ring)
             metadata = encode_metadata(draft.metadata, BLOCK_METADATA_BYTES)
             missing_rows = missing_rows or draft.missing_rows
             by_block[place] = Note(missing_rows, draft.time_ns, metadata, stored_mask)
@@ -98,7 +99,7 @@ def _cut_mask(
 def _check_missing_rows(draft: Draft, by_the_mask: int, rows: int, ring: Description) -> None:
     if draft.missing_rows > rows:
         raise ValueError(f"missing_rows is {draft.missing_rows}, but rows is only {rows}")
-    if ring.loss_mask_shape is not None and draft.missing_rows not in (0, by_the_mask):
+    if ring.loss_mask_shape is not None and draft.missing_rows != by_the_mask:
         raise ValueError(
             f"missing_rows is {draft.missing_rows}, but the loss mask marks {by_the_mask}. On ring "
             f"{ring.name!r}, set only loss_mask: missing_rows follows from it."

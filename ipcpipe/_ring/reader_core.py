@@ -11,8 +11,9 @@ from .._protocol.read_cursor import Pending
 from .arguments import check_timeout
 from .attachment import Attachment, AttachOptions, wait_for_ring
 from .core import Core, Totals, log
+from .counting import counts_through
 from .hosted_ring import free_retired_memory
-from .lender import Lender, Progress
+from .lender import Lender
 from .loans import ReadLoan
 from .lookahead_lender import LookaheadLender
 from .lossy_lender import LossyLender
@@ -33,7 +34,8 @@ class ReaderCore(Core):
         self._finished: list[Lender] = []  # Kept open while blocks or kernels still use them.
         self._joining: Attachment | None = None
         self._ending: tuple[type[RingError], str] | None = None
-        self._iterated: ReadLoan | None = None
+        self._received: ReadLoan | None = None
+        self._iterated: ReadLoan | None = None  # The loan that a loop's next step releases.
 
     @property
     def description(self) -> Description:  # type: ignore[override]
@@ -50,19 +52,30 @@ class ReaderCore(Core):
             self._lender.cursor.show_thread()
 
     def totals(self) -> Totals:
-        so_far = self._latest().progress
+        so_far = counts_through(self._latest().last)
         nbytes = so_far.rows * self.description.row_bytes
         lost = so_far.missing_rows, so_far.dropped_rows, so_far.skipped_blocks
         return Totals(so_far.blocks, so_far.rows, nbytes, *lost)
 
     def receive(self, timeout: float | None) -> ReadBlock:
-        return ReadBlock(self._borrow(timeout if timeout is None else check_timeout(timeout)))
+        if timeout is not None:
+            timeout = check_timeout(timeout)
+        lender = self._lender
+        assert lender is not None
+        loan = None if self._ending or lender.is_finished else lender.poll()
+        if type(loan) is not ReadLoan:
+            loan, lender = self._wait(timeout), self._latest()
+        self.repair = (lender.untake, loan)
+        lender.take(loan)
+        self._received = loan
+        return ReadBlock(loan)
 
     def step(self, _: None) -> ReadBlock:
         if (loan := self._iterated) is not None and loan.array is not None:
             self.release(loan)
-        loan = self._iterated = self._borrow(None)
-        return ReadBlock(loan)
+        block = self.receive(None)
+        self._iterated = self._received
+        return block
 
     def release(self, loan: ReadLoan) -> None:
         self.repair = (loan.source.give_back, loan)
@@ -89,19 +102,6 @@ class ReaderCore(Core):
     def _latest(self) -> Lender:
         assert self._lender is not None
         return self._lender
-
-    def _borrow(self, timeout: float | None) -> ReadLoan:
-        lender = self._lender
-        assert lender is not None
-        loan = None if self._ending or lender.is_finished else lender.poll()
-        if not isinstance(loan, ReadLoan):
-            loan, lender = self._wait(timeout), self._latest()
-        self.repair = (self._untake, (loan, lender.progress))
-        lender.take(loan)
-        return loan
-
-    def _untake(self, taken: tuple[ReadLoan, Progress]) -> None:
-        self._latest().untake(*taken)
 
     def _wait(self, timeout: float | None) -> ReadLoan:
         waiter, device = self._waiter, self.device
@@ -131,9 +131,7 @@ class ReaderCore(Core):
                     reach(Point.READER_WAITING)
                 is_posted = found is Pending.UNPUBLISHED
                 waiter.pause(lender.attachment.listener if is_posted else None, lender.batch_due)
-                if not self._ending and lender.cursor.glance(
-                    lender.progress.next_block, waiter.glances
-                ):
+                if not self._ending and lender.cursor.glance(lender.last.stop, waiter.glances):
                     found = lender.poll()  # Before any other check: this is the latency.
                     if isinstance(found, ReadLoan):
                         return found
@@ -148,7 +146,7 @@ class ReaderCore(Core):
         cursor.look_for_ending(probe=checkup)
         if checkup:
             lender.check_health()
-        found = lender.poll(hurry=hurry)
+        found = lender.poll(hurry)
         if isinstance(found, ReadLoan):
             return found
         is_never_coming = found is Pending.IN_FLIGHT and cursor.is_writer_lost()
@@ -181,7 +179,7 @@ class ReaderCore(Core):
         lender.count_the_end()
         ending: tuple[type[RingError], str] = (EndOfStream, f"{attachment.writer()} has closed it")
         if lender.cursor.is_writer_lost():
-            ending = (WriterLost, attachment.describe_loss(lender.progress.next_block))
+            ending = (WriterLost, attachment.describe_loss(lender.last.stop))
         if lender not in self._finished:
             self._finished.append(lender)
         if self._options.reconnect:
@@ -219,7 +217,9 @@ class ReaderCore(Core):
                 LossyLender if options.lossy else LookaheadLender if options.lookahead else Lender
             )
             self.device = attachment.device
-            self._lender = kind(self, attachment, None if last is None else last.progress)
+            self._lender = kind(
+                self, attachment, None if last is None else counts_through(last.last)
+            )
         self._abandon_join(None)
         self.repair = None
         return self._lender is not last

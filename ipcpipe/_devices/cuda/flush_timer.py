@@ -17,10 +17,10 @@ class FlushTimer:
 
     def __init__(self, ordinal: int, seconds: float) -> None:
         self._ordinal, self._seconds = ordinal, seconds
-        self._orders: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._orders: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._is_started = False
 
-    def set(self, flush: Callable[[], None]) -> None:
+    def set(self, flush: Callable[[], object]) -> None:
         """Have `flush` called within the timer's time, or once the GIL is free after that."""
         if not self._is_started:
             try:

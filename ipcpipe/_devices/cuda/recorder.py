@@ -27,11 +27,13 @@ class Recorder:
         self._marked: int | None = None
         self._kept: object = None  # That stream, so that no other can take its handle.
         self._recorded_on: int | None = None  # The user's stream that has the last record.
-        self._has_unrecorded_work = False
 
     def record(self, stop: int, streams: Streams) -> int:
-        """Cover the blocks below `stop`, behind `streams`. Returns the stream that it went on."""
-        if len(streams) == 1 and not self._has_unrecorded_work:
+        """Cover the blocks below `stop`, behind `streams`. Returns the stream that it went on.
+
+        Whatever was followed before must have been recorded.
+        """
+        if len(streams) == 1:
             (stream,) = streams
             if stream == self._recorded_on or self.log.is_idle():
                 return self._record_on(stream, stop, streams)
@@ -43,7 +45,6 @@ class Recorder:
         if self._has_other_gpus and runtime.getDevice() != self._ordinal:
             with on_gpu(self._ordinal, "record an event"):
                 return self.follow(streams)
-        self._has_unrecorded_work = True
         try:
             for stream in streams:
                 if stream != self._marked:
@@ -63,7 +64,6 @@ class Recorder:
             self.log.record(stop, self._own)
         except CudaError as error:
             raise failed(error) from error
-        self._has_unrecorded_work = False
         return self._own
 
     def _record_on(self, stream: int, stop: int, streams: Streams) -> int:
@@ -76,5 +76,5 @@ class Recorder:
         except CudaError as error:
             raise failed(error) from error
         self.follow(streams)  # After the record, so that one on our own stream cannot overtake it.
-        self._recorded_on, self._has_unrecorded_work = self._marked, False
+        self._recorded_on = self._marked
         return stream

@@ -32,34 +32,46 @@ class Releases:
         self.handles = self._events.handles
         self._recorder = Recorder(streams, log, self._events, slots)
         self._most_blocks = min(slots // _RECORDS_PER_LAP, _MOST_BLOCKS) if may_merge else 0
-        self._recorded = 0  # The blocks below this are covered by a record.
-        self._put_off: int | None = None  # Those below this will be, by the next.
+        # Counts of blocks. Only the user's thread stores the first, and needs no lock for it.
+        self._released = self._recorded = 0
+        self._timer_was_set_at = -1
         self._last_time = 0.0
         self._is_closed = False
         self._lock = threading.RLock()  # The collector may close a reader on the timer's thread.
         self._timer = FlushTimer(streams.ordinal, _LONGEST_WAIT)
 
-    def release(self, stop: int, streams: Streams, may_wait: bool) -> None:
+    def release(self, stop: int, streams: Streams, may_wait: bool) -> bool:
         now = monotonic()
         is_quick, self._last_time = now - self._last_time < QUICK_SECONDS, now
         self._streams.complete(streams)
+        if is_quick and may_wait and streams and stop - self._recorded < self._most_blocks:
+            self._recorder.follow(streams)
+            self._released = stop
+            recorded = self._recorded  # Either we see a flush's count, or it sees ours.
+            if recorded != self._timer_was_set_at:
+                self._timer.set(self.flush)
+                self._timer_was_set_at = recorded
+            return False
         with self._lock:
             if not streams:
-                self._flush()
+                self.flush()
                 self._recorder.log.extend(stop)
-            elif may_wait and is_quick and stop - self._recorded < self._most_blocks:
+            elif self._released > self._recorded:
                 self._recorder.follow(streams)
-                self._put_off = stop
-                self._timer.set(self.flush)
-                return
+                self._recorder.record_behind_the_followed(stop)
             else:
                 self._recorder.record(stop, streams)
-            self._recorded, self._put_off = stop, None
+            self._recorded = stop
+        return True
 
-    def flush(self) -> None:
-        if self._put_off is not None:
-            with self._lock:
-                self._flush()
+    def flush(self) -> bool:
+        if self._released <= self._recorded:
+            return False
+        with self._lock:
+            while (stop := self._released) > self._recorded and not self._is_closed:
+                self._recorder.record_behind_the_followed(stop)
+                self._recorded = stop
+        return True
 
     def is_idle(self) -> bool:
         self.flush()
@@ -67,11 +79,6 @@ class Releases:
 
     def close(self) -> None:
         with self._lock:
-            self._put_off, self._is_closed = None, True
+            self._is_closed = True
         self._timer.close()
         self._events.close()
-
-    def _flush(self) -> None:
-        if (stop := self._put_off) is not None:
-            self._recorder.record_behind_the_followed(stop)
-            self._recorded, self._put_off = stop, None
