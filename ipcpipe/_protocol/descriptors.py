@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .layout import BLOCK_METADATA_BYTES, DESCRIPTOR_BYTES, WORD
+from .layout import BLOCK_METADATA_BYTES, DESCRIPTOR_BYTES
 from .segment import Segment
 
 
@@ -24,16 +24,14 @@ class Descriptor(NamedTuple):
     metadata_bytes: int
     blocks: int
     time_known: bool
+    has_notes: bool  # Missing rows or metadata. For a batch, in any of its blocks.
 
 
-_LAYOUT = struct.Struct("=QQQQqQQHH?3x")
-_TYPES = ("u8", "u8", "u8", "u8", "i8", "u8", "u8", "u2", "u2", "?")
-_DTYPE = np.dtype(list(zip(Descriptor._fields, _TYPES, strict=True)), align=True)
-_WORDS = DESCRIPTOR_BYTES // WORD
-_ROWS, _MISSING_ROWS, _DROPPED_ROWS = 1, 2, 3  # Words of a descriptor.
-_METADATA_HALFWORD = Descriptor._fields.index("metadata_bytes") * WORD // 2
+_LAYOUT = struct.Struct("=QQQQqQQHH??2x")
+_TIME_NS, _TIME_KNOWN, _HAS_NOTES = 32, 60, 61  # The bytes at which those fields start.
 
-_pack, _unpack, _as_named = _LAYOUT.pack, _LAYOUT.unpack_from, tuple.__new__
+_pack, _unpack = _LAYOUT.pack, _LAYOUT.unpack_from
+_as_named = tuple.__new__  # A NamedTuple's own constructor is a Python function, and slow.
 
 
 class Note(NamedTuple):
@@ -56,7 +54,7 @@ class Notes(NamedTuple):
         return first + round(place * self.ns_per_block)
 
 
-_PLAIN, NO_NOTES = Note(), Notes({})
+_PLAIN = Note()
 
 
 class Details(NamedTuple):
@@ -67,7 +65,7 @@ class Details(NamedTuple):
     loss_masks: dict[int, bytes]
 
     def each_descriptor(self) -> list[Descriptor]:
-        return [Descriptor(*fields) for fields in _LAYOUT.iter_unpack(self.descriptors)]
+        return [_as_named(Descriptor, each) for each in _LAYOUT.iter_unpack(self.descriptors)]
 
 
 class DescriptorTable:
@@ -84,14 +82,14 @@ class DescriptorTable:
         self, slot: int, rows: int, offset: int, gap: int, dropped: int, note: Note | None
     ) -> None:
         """Describe one block."""
-        start, published = self._start + slot * DESCRIPTOR_BYTES, monotonic_ns()
+        start, now = self._start + slot * DESCRIPTOR_BYTES, monotonic_ns()
         if note is None:
-            packed = _pack(offset, rows, 0, gap, time_ns(), published, dropped, 0, 1, False)
+            packed = _pack(offset, rows, 0, gap, time_ns(), now, dropped, 0, 1, False, False)
         else:
             missing, when, metadata, loss_mask = note
-            when, is_known = (time_ns(), False) if when is None else (when, True)
-            size = len(metadata)
-            packed = _pack(offset, rows, missing, gap, when, published, dropped, size, 1, is_known)
+            flags = when is not None, bool(missing or metadata)
+            when = time_ns() if when is None else when
+            packed = _pack(offset, rows, missing, gap, when, now, dropped, len(metadata), 1, *flags)
             if metadata:
                 self._segment.store(self._metadata_at(slot), metadata)
             if loss_mask:
@@ -99,58 +97,65 @@ class DescriptorTable:
         self._bytes[start : start + DESCRIPTOR_BYTES] = packed
 
     def write_many(
-        self, slots: range, rows: int, offset: int, gap: int, dropped: int, notes: Notes
+        self, slots: range, rows: int, offset: int, gap: int, dropped: int, notes: Notes | None
     ) -> None:
         """Describe neighbouring blocks, all full but the last."""
-        count, full = len(slots), self._block_rows
-        plain = _pack(offset, full, 0, 0, time_ns(), monotonic_ns(), dropped, 0, 1, False)
+        count, full, stride = len(slots), self._block_rows, (DESCRIPTOR_BYTES,)
+        plain = _pack(offset, full, 0, 0, time_ns(), monotonic_ns(), dropped, 0, 1, False, False)
         table = bytearray(plain * count)
-        copies = np.frombuffer(table, _DTYPE)
-        copies["offset"] += self._row_offsets[:count]
-        if notes.ns_per_block is not None:
-            later = np.rint(self._places[:count] * notes.ns_per_block).astype(np.int64)
-            copies["time_ns"] = later + notes.time_of(0)
-            copies["time_known"] = True
-        self._bytes[self._start + slots[0] * DESCRIPTOR_BYTES :][: len(table)] = table
+        offsets = np.ndarray(count, np.uint64, table, 0, stride)
+        offsets += self._row_offsets[:count]
+        if notes is not None and notes.ns_per_block is not None:
+            times = np.ndarray(count, np.int64, table, _TIME_NS, stride)
+            times[:] = np.rint(self._places[:count] * notes.ns_per_block)
+            times += notes.time_of(0)
+            table[_TIME_KNOWN::DESCRIPTOR_BYTES] = b"\1" * count
+        start = self._start + slots.start * DESCRIPTOR_BYTES
+        self._bytes[start : start + len(table)] = table
+        if notes is None and not gap and rows == count * full:
+            return
+        notes = notes or Notes({})
         for place in {0, count - 1, *notes.by_block}:
             note = notes.by_block.get(place, _PLAIN)
             note = Note(note.missing_rows, notes.time_of(place), note.metadata, note.loss_mask)
             before, own_gap = place * full, 0 if place else gap
-            self.write(
-                slots[place], min(rows - before, full), offset + before, own_gap, dropped, note
-            )
+            own_rows = min(rows - before, full)
+            self.write(slots[place], own_rows, offset + before, own_gap, dropped, note)
 
     def read(self, slot: int, most: int) -> Descriptor:
         """Up to `most` blocks as one batch, which ends after a short block and before a gap."""
-        first = _as_named(Descriptor, _unpack(self._bytes, self._start + slot * DESCRIPTOR_BYTES))
+        start = self._start + slot * DESCRIPTOR_BYTES
         if most == 1:
-            return first
-        rows = self._column(slot, most, _ROWS)
-        gaps = self._column(slot + 1, most - 1, _DROPPED_ROWS)
-        count = most
-        if rows.count(self._block_rows) != most or any(gaps):
-            ends = (at + 1 for at, gap in enumerate(gaps) if gap or rows[at] != self._block_rows)
-            count = next(ends, most)
-        missing_rows = sum(self._column(slot, count, _MISSING_ROWS))
-        return first._replace(blocks=count, rows=sum(rows[:count]), missing_rows=missing_rows)
+            return _as_named(Descriptor, _unpack(self._bytes, start))
+        table = self._bytes[start : start + most * DESCRIPTOR_BYTES].tobytes()
+        first, count = _as_named(Descriptor, _unpack(table)), most
+        last = _as_named(Descriptor, _unpack(table, -DESCRIPTOR_BYTES))
+        if not self._runs_on(first, last, most - 1):
+            each = Details(table, {}, {}).each_descriptor()
+            count = next(at for at in range(1, most) if not self._runs_on(first, each[at], at))
+            last, table = each[count - 1], table[: count * DESCRIPTOR_BYTES]
+        rows, missing = (count - 1) * self._block_rows + last.rows, 0
+        if has_notes := 1 in table[_HAS_NOTES::DESCRIPTOR_BYTES]:
+            missing = sum(each.missing_rows for each in Details(table, {}, {}).each_descriptor())
+        # From `dropped_rows` to `metadata_bytes`, it is the first block's.
+        fields = (first.offset, rows, missing, *first[3:8], count, first.time_known, has_notes)
+        return _as_named(Descriptor, fields)
 
-    def details(self, slot: int, count: int) -> Details:
+    def details(self, slot: int, batch: Descriptor) -> Details:
         load = self._segment.load
-        copy = load(self._start + slot * DESCRIPTOR_BYTES, count * DESCRIPTOR_BYTES)
-        details = Details(copy, {}, {})
-        sizes = memoryview(copy).cast("H")[_METADATA_HALFWORD :: DESCRIPTOR_BYTES // 2].tolist()
-        if any(sizes):
-            for place, nbytes in enumerate(sizes):
-                details.metadata[place] = load(self._metadata_at(slot + place), nbytes)
-        if self._mask_bytes:
-            for place, missing_rows in enumerate(self._column(slot, count, _MISSING_ROWS)):
-                if missing_rows:  # Otherwise the slot's mask is an earlier lap's.
-                    details.loss_masks[place] = load(self._mask_at(slot + place), self._mask_bytes)
+        table = load(self._start + slot * DESCRIPTOR_BYTES, batch.blocks * DESCRIPTOR_BYTES)
+        details = _as_named(Details, (table, {}, {}))
+        for place, each in enumerate(details.each_descriptor() if batch.has_notes else ()):
+            if each.metadata_bytes:
+                details.metadata[place] = load(self._metadata_at(slot + place), each.metadata_bytes)
+            if each.missing_rows and self._mask_bytes:  # Or else the mask is an earlier lap's.
+                details.loss_masks[place] = load(self._mask_at(slot + place), self._mask_bytes)
         return details
 
-    def _column(self, slot: int, count: int, word: int) -> list[int]:
-        first = self._start // WORD + slot * _WORDS + word
-        return self._segment.words[first : first + count * _WORDS : _WORDS].tolist()
+    def _runs_on(self, first: Descriptor, later: Descriptor, blocks_between: int) -> bool:
+        """Whether there is no gap up to the later block, and every block before it is full."""
+        is_in_step = later.offset - first.offset == blocks_between * self._block_rows
+        return is_in_step and later.dropped_so_far == first.dropped_so_far
 
     def _metadata_at(self, slot: int) -> int:
         return self._segment.layout.block_metadata + slot * BLOCK_METADATA_BYTES

@@ -9,7 +9,7 @@ from .._faults import Point, armed, reach
 from .._shm.fences import fence, keep_order
 from . import layout
 from .counters import store_counters
-from .descriptors import NO_NOTES, DescriptorTable, Notes
+from .descriptors import DescriptorTable, Notes
 from .downloads import lower_download_flags
 from .layout import CLAIMED, DROPPED_ROWS, HEAD, HELD_AT_NS, MISSING_ROWS, ROWS
 from .ownership import remove_ring
@@ -45,7 +45,7 @@ class WriteCursor:
         self.head = 0  # How many blocks have been announced.
         self.free_until = 0  # As of the last look, the blocks below this may be claimed.
         self.rows = self.missing_rows = self.dropped_rows = 0
-        self._gap = 0
+        self._gap = self._claimed = 0
         self._segment, self._words = segment, segment.words
         self._slots = segment.description.slots
         self._descriptors = DescriptorTable(segment)
@@ -113,8 +113,8 @@ class WriteCursor:
 
     def claim(self, stop: int) -> None:
         """Warn lossy readers that the blocks below `stop` are taking their slots."""
-        if stop > self._words[CLAIMED]:  # A discarded claim may have been written to, so it stays.
-            self._words[CLAIMED] = stop
+        if stop > self._claimed:  # A discarded claim may have been written to, so it stays.
+            self._words[CLAIMED] = self._claimed = stop
         if self.readers.now.has_lossy:
             fence()  # LOSSY: this store is seen before any of the new data.
 
@@ -129,7 +129,7 @@ class WriteCursor:
             self._descriptors.write(slot, rows, offset, self._gap, dropped, note)
         else:
             slots = range(slot, slot + count)
-            self._descriptors.write_many(slots, rows, offset, self._gap, dropped, notes or NO_NOTES)
+            self._descriptors.write_many(slots, rows, offset, self._gap, dropped, notes)
         self._gap = 0
         words[ROWS] = self.rows = self.rows + rows
         if notes is not None:

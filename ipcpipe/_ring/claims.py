@@ -68,9 +68,10 @@ class Claims:
     def publish(self, loan: WriteLoan) -> None:
         loan.array, loan.fate = None, PUBLISHED
         unsent = self.unsent
-        if loan.count == 1 and len(unsent) == 1:  # What the rest comes to, several times faster.
+        # The usual case: what the rest would come to, several times faster.
+        if len(unsent) == 1 and loan.rows > (loan.count - 1) * self._block_rows:
             unsent.pop()
-            self._send(1, loan.rows, loan.notes, loan.streams)
+            self._send(loan.count, loan.rows, loan.notes, loan.streams)
             return
         used = blocks_for(loan.rows, self._ring)
         if used < loan.count:

@@ -8,7 +8,7 @@ is a single store, which Ctrl-C cannot leave half done.
 from .._protocol.descriptors import Descriptor
 from .loans import Counts, ReadLoan
 
-NO_BLOCKS = Descriptor(0, 0, 0, 0, 0, 0, 0, 0, 0, False)
+NO_BLOCKS = Descriptor(0, 0, 0, 0, 0, 0, 0, 0, 0, False, False)
 
 
 def counts_through(loan: ReadLoan) -> Counts:

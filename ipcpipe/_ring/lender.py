@@ -29,11 +29,14 @@ class Lender:
         # The last loan taken. Its `stop` is the next block.
         self.last = self._before_last = self._mark(self.cursor.start, NO_BLOCKS, so_far or Counts())
 
-    def poll(self, hurry: bool = False) -> ReadLoan | Pending:
-        """The next batch, if it is complete. Nothing changes until `take`."""
+    def poll(self, hurry: bool) -> ReadLoan | Pending:
+        """The next batch, if it is complete. Nothing changes until `take`.
+
+        With `hurry`, a batch is not left to grow.
+        """
         first = self.last.stop
         batch = self.cursor.find(first, self._most)
-        if not isinstance(batch, tuple):  # Far quicker than asking whether it is a Pending.
+        if not isinstance(batch, tuple):  # Asking whether it is a Pending would be slower.
             return batch
         if self._batch_wait and (why := self._leave_to_grow(first, batch, batch.blocks, hurry)):
             return why
@@ -134,8 +137,8 @@ class Lender:
             start = slot * self._block_rows
             array = importer.all_rows[start : start + batch.rows]
         loan = ReadLoan(self, first, batch, array, importer.tracker)
-        if batch.blocks > 1 or batch.metadata_bytes or batch.missing_rows:
-            loan.details = self.cursor.descriptors.details(slot, batch.blocks)
+        if batch.blocks > 1 or batch.has_notes:
+            loan.details = self.cursor.descriptors.details(slot, batch)
         return loan
 
     def _leave_to_grow(

@@ -12,7 +12,7 @@ class LookaheadLender(Lender):
         super().__init__(owner, attachment, so_far)
         self._rows_ahead, self._blocks_ahead = attachment.options.lookahead, 1
 
-    def poll(self, hurry: bool = False) -> ReadLoan | Pending:
+    def poll(self, hurry: bool) -> ReadLoan | Pending:
         first, cursor = self.last.stop, self.cursor
         batch = cursor.find(first, self._most)
         if isinstance(batch, Pending):

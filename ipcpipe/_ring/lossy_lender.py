@@ -24,7 +24,7 @@ class LossyLender(Lender):
         self._skipped_before = (so_far or Counts()).skipped_blocks
         self._torn = (-1, 0)  # The head and the time when a copy was last overwritten.
 
-    def poll(self, hurry: bool = False) -> ReadLoan | Pending:
+    def poll(self, hurry: bool) -> ReadLoan | Pending:
         cursor, stale_ns = self.cursor, STALE_NS + int(self._batch_wait * 1e9)
         first = cursor.lossy_start(self.last.stop, self._most, stale_ns)
         if first >= cursor.head or self._awaits_a_fresh_start():
@@ -44,7 +44,7 @@ class LossyLender(Lender):
         if armed:
             reach(Point.BEFORE_LOSSY_COPY, first)
         slot, importer = first % self._slots, self._importer
-        details = cursor.descriptors.details(slot, batch.blocks)
+        details = cursor.descriptors.details(slot, batch)
         rows = range(slot * self._block_rows, slot * self._block_rows + batch.rows)
         copy = importer.copy_rows(buffer, self._most * self._block_rows, [rows])
         if not cursor.is_intact(first):

@@ -34,7 +34,6 @@ class ReaderCore(Core):
         self._finished: list[Lender] = []  # Kept open while blocks or kernels still use them.
         self._joining: Attachment | None = None
         self._ending: tuple[type[RingError], str] | None = None
-        self._received: ReadLoan | None = None
         self._iterated: ReadLoan | None = None  # The loan that a loop's next step releases.
 
     @property
@@ -58,24 +57,13 @@ class ReaderCore(Core):
         return Totals(so_far.blocks, so_far.rows, nbytes, *lost)
 
     def receive(self, timeout: float | None) -> ReadBlock:
-        if timeout is not None:
-            timeout = check_timeout(timeout)
-        lender = self._lender
-        assert lender is not None
-        loan = None if self._ending or lender.is_finished else lender.poll()
-        if type(loan) is not ReadLoan:
-            loan, lender = self._wait(timeout), self._latest()
-        self.repair = (lender.untake, loan)
-        lender.take(loan)
-        self._received = loan
-        return ReadBlock(loan)
+        return ReadBlock(self._borrow(timeout if timeout is None else check_timeout(timeout)))
 
     def step(self, _: None) -> ReadBlock:
         if (loan := self._iterated) is not None and loan.array is not None:
             self.release(loan)
-        block = self.receive(None)
-        self._iterated = self._received
-        return block
+        loan = self._iterated = self._borrow(None)
+        return ReadBlock(loan)
 
     def release(self, loan: ReadLoan) -> None:
         self.repair = (loan.source.give_back, loan)
@@ -103,8 +91,21 @@ class ReaderCore(Core):
         assert self._lender is not None
         return self._lender
 
+    def _borrow(self, timeout: float | None) -> ReadLoan:
+        lender = self._lender
+        assert lender is not None
+        loan = None if self._ending or lender.is_finished else lender.poll(False)
+        if type(loan) is not ReadLoan:
+            loan, lender = self._wait(timeout), self._latest()
+        self.repair = (lender.untake, loan)
+        lender.take(loan)
+        return loan
+
     def _wait(self, timeout: float | None) -> ReadLoan:
-        waiter, device = self._waiter, self.device
+        waiter, device, lender = self._waiter, self.device, self._latest()
+        # On a busy ring the block is microseconds away, and a whole wait would take longer.
+        if timeout != 0 and not lender.is_finished and (loan := self._glance(lender)):
+            return loan
         waiter.begin(timeout)
         device.begin_range(f"ipcpipe {self.name}: waiting for a block")
         try:
@@ -131,14 +132,18 @@ class ReaderCore(Core):
                     reach(Point.READER_WAITING)
                 is_posted = found is Pending.UNPUBLISHED
                 waiter.pause(lender.attachment.listener if is_posted else None, lender.batch_due)
-                if not self._ending and lender.cursor.glance(lender.last.stop, waiter.glances):
-                    found = lender.poll()  # Before any other check: this is the latency.
-                    if isinstance(found, ReadLoan):
-                        return found
+                if loan := self._glance(lender):  # Before any other check: this is the latency.
+                    return loan
         finally:
             device.end_range()
             if (lender := self._latest()).held and not lender.is_finished:
                 lender.cursor.show_awaited_head(0)  # Our caller may release those now.
+
+    def _glance(self, lender: Lender) -> ReadLoan | None:
+        if self._ending or not lender.cursor.glance(lender.last.stop, self._waiter.glances):
+            return None
+        found = lender.poll(False)
+        return found if isinstance(found, ReadLoan) else None
 
     def _look(self, lender: Lender, *, checkup: bool, hurry: bool) -> ReadLoan | Pending | None:
         """None once this writer has nothing more to give."""

@@ -52,6 +52,7 @@ class WriterCore(Core):
         except DeviceError as error:
             raise RingError(f"ring {self.name!r} cannot be made: {error}.") from None
         self.description, self._cursor = ring.segment.description, ring.cursor
+        self._is_filled_on_gpu = self.description.is_filled_on_gpu
         self._claims = Claims(self, ring.cursor, ring.exporter, options.claims)
         self._waits = WriterWaits(ring, self.device, self.check_open)
         ring.let_readers_in()
@@ -79,7 +80,8 @@ class WriterCore(Core):
             raise ClosedError(f"block {loan.first} was published or discarded by another thread")
         if loan.drafts or loan.loss_mask is not None:
             loan.notes = encode_notes(loan.drafts, loan.loss_mask, loan.rows, self.description)
-        loan.tracker.complete(loan.streams)
+        if self._is_filled_on_gpu:
+            loan.tracker.complete(loan.streams)
         self.repair = BEYOND_REPAIR
         self._claims.publish(loan)
         self.repair = None

@@ -2,6 +2,7 @@
 
 import platform
 from _thread import allocate_lock
+from collections.abc import Callable
 
 
 def _release_then_acquire() -> None:
@@ -15,9 +16,7 @@ def _one_atomic_step() -> None:
     allocate_lock().acquire()
 
 
-def _already_ordered() -> None:
-    pass
-
+_already_ordered: Callable[[], object] = "".isspace  # Does nothing, quicker than Python could.
 
 _IS_X86 = platform.machine() == "x86_64"
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 import ipcpipe
-from tests.support import faults
+from tests.support import faults, gpu
 from tests.support.faults import Point
 from tests.support.interrupts import interrupt_at
 from tests.support.rings import (
@@ -27,12 +27,14 @@ from tests.support.rings import (
 # A file that is dropped as it is being opened is closed by the collector, which says so.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
+# The lines are the same on a real GPU, where making a ring for each would take minutes.
+STRIDE = 1 if gpu.is_simulated() else 13
 KINDS = [{}, {"batch": 2}, {"lossy": True}, {"lookahead": 1}]
 
 
 def every_place(call, least):
     """Interrupts `call` at each place in turn. Yields what it gave, or None if it was cut short."""
-    for step in itertools.count():
+    for step in itertools.count(step=STRIDE):
         results = []
         was_interrupted = interrupt_at(step, lambda results=results: results.append(call()))
         faults.disarm()
@@ -221,7 +223,7 @@ def test_a_create_leaves_no_ring(device, name):
             raise
 
     # Most of its steps are the same few lines, once for each of 65 semaphores.
-    for step in itertools.count(step=5):
+    for step in itertools.count(step=5 * STRIDE):
         results = []
         if not interrupt_at(step, lambda results=results: results.append(create())):
             break
