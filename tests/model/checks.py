@@ -1,0 +1,164 @@
+"""What is checked: the configurations that must pass, and how each fails without a rule.
+
+settings.pml explains the switches. Unless they say otherwise, a ring has 2 slots and 3 blocks.
+"""
+
+from typing import NamedTuple
+
+from tests.model.verifier import DEADLOCK
+
+
+class Configuration(NamedTuple):
+    switches: str
+    goals: str  # What the search must come across, or it has proved too little. Split at commas.
+    model: str = "ring"
+
+    def missed_goals(self, verdict):
+        return set(self.goals.split(", ")) - verdict.reached
+
+
+LOSSLESS, LOSSY = "LOSSLESS_READERS=1", "LOSSY_READERS=1"
+# The two halves of a GPU ring are checked apart where the whole would be too large.
+READY_LOG = f"{LOSSLESS} GPU_READERS RING=UPLOADED NO_KERNELS"
+RELEASE_LOG = f"{LOSSLESS} GPU_READERS"
+
+CONFIGURATIONS = {
+    "joins_and_deaths": Configuration(
+        f"{LOSSLESS} BLOCKS=4 WRITER_DIES READERS_DIE READERS_LEAVE OCCUPANTS=2",
+        "a reader joins mid-stream, a dead reader is dropped, a successor reads, a death is seen, "
+        "an abort is seen, the writer waits for a slot, a clean end",
+    ),
+    "batches": Configuration(
+        f"{LOSSLESS} SLOTS=3 BLOCKS=4 CLAIM_BLOCKS=2 OPEN_CLAIMS=2 DISCARDS=1 BATCH=2 HOLDS=2",
+        "a claim of 2, 2 open claims, an empty block, a batch of 2, a release out of order, "
+        "a second lap, a clean end",
+    ),
+    "lossy": Configuration(
+        f"{LOSSY} SLOTS=4 BLOCKS=6 CLAIM_BLOCKS=2 BATCH=2 WRITER_DIES",
+        "a lossy batch of 2, blocks are skipped, a torn copy is thrown away, a death is seen, "
+        "a lossy second lap, a clean end",
+    ),
+    "lossy_weak_order": Configuration(
+        f"{LOSSY} BLOCKS=4 DISCARDS=1 STREAMING_STORES LOADS_PASS_COPY WRITER_DIES READERS_DIE",
+        "a torn copy is thrown away, a dead reader is dropped, a lossy second lap, a clean end",
+    ),
+    "both_readers": Configuration(
+        f"{LOSSLESS} {LOSSY} SEATED_FIRST",
+        "a second lap, a lossy second lap, a torn copy is thrown away, a clean end",
+    ),
+    "whole_gpu_ring": Configuration(
+        f"{LOSSLESS} GPU_READERS RING=UPLOADED SEATED_FIRST",
+        "an event is reused, the writer waits for a slot, a second lap, a clean end",
+    ),
+    "uploads_and_death": Configuration(
+        f"{READY_LOG} WRITER_DIES",
+        "a block never arrives, an event is reused, a reader joins mid-stream, a clean end",
+    ),
+    "put_off_uploads": Configuration(
+        f"{READY_LOG} SEATED_FIRST PUT_OFF_UPLOADS",
+        "uploads are merged, a second lap, a clean end",
+    ),
+    "lossy_uploads": Configuration(
+        f"{LOSSY} GPU_READERS RING=UPLOADED WRITER_DIES",
+        "a torn copy is thrown away, a block never arrives, a lossy second lap, a clean end",
+    ),
+    "kernels_and_deaths": Configuration(
+        f"{RELEASE_LOG} READERS_DIE READERS_LEAVE OCCUPANTS=2",
+        "a dead reader is dropped, a successor reads, an event is reused, a clean end",
+    ),
+    "two_streams": Configuration(
+        f"{RELEASE_LOG} SEATED_FIRST STREAMS=2 HOLDS=2 READERS_LEAVE",
+        "a record follows another stream, a release out of order, a second lap, a clean end",
+    ),
+    "few_events": Configuration(
+        f"{RELEASE_LOG} SEATED_FIRST SLOTS=3 EVENTS=2 BLOCKS=4",
+        "the newest event is shared, an event is reused, a second lap, a clean end",
+    ),
+    "gpu_filled": Configuration(
+        f"{LOSSLESS} GPU_READERS RING=GPU_FILLED NO_KERNELS SEATED_FIRST STREAMS=2",
+        "a record follows another stream, a second lap, a clean end",
+    ),
+    "lossy_gpu_filled": Configuration(
+        f"{LOSSY} GPU_READERS RING=GPU_FILLED SEATED_FIRST STREAMS=2 DISCARDS=1",
+        "a torn copy is thrown away, a lossy second lap, a clean end",
+    ),
+    "downloads": Configuration(
+        f"{LOSSLESS} RING=GPU_FILLED",
+        "a reader joins mid-stream, a second lap, a clean end",
+    ),
+    "ready_log": Configuration(
+        "SLOTS=3 EVENTS=2 BLOCKS=5",
+        "the newest event is shared, an event is reused behind a backlog, every block is seen",
+        model="ready_log",
+    ),
+    "put_off_releases": Configuration(
+        "BLOCKS=3", "releases are merged, every slot is given back", model="release_log"
+    ),
+    "put_off_two_streams": Configuration(
+        "BLOCKS=2 STREAMS=2", "releases are merged, every slot is given back", model="release_log"
+    ),
+    "import": Configuration(
+        "PLAIN_LOCKS", "an import as the writer ends, an import is refused", model="import"
+    ),
+}
+
+# Each rule, then a configuration and its error when -DWITHOUT_<rule> takes the rule out.
+REMOVALS = [
+    ("JOIN_WRITER_FENCE", "joins_and_deaths", "torn_block"),
+    ("JOIN_READER_FENCE", "joins_and_deaths", "torn_block"),
+    ("JOIN_SECOND_LOOK", "joins_and_deaths", "torn_block"),
+    ("LOSSY_CLAIM_FIRST", "lossy", "torn_block"),
+    ("LOSSY_WRITER_FENCE", "lossy_weak_order", "torn_block"),
+    ("LOSSY_WRITER_FENCE", "lossy_uploads", "torn_block"),
+    ("LOSSY_READER_FENCE", "lossy_weak_order", "torn_block"),
+    ("LOSSY_CHECK_BEFORE_COPY", "lossy", "lapped_descriptor"),
+    ("LOSSY_CHECK_AFTER_COPY", "lossy", "torn_block"),
+    ("HEAD_AFTER_DATA", "joins_and_deaths", "torn_block"),
+    ("HEAD_AFTER_DESCRIPTORS", "joins_and_deaths", "torn_block"),
+    ("HEAD_READ_FIRST", "joins_and_deaths", "torn_block"),
+    ("READY", "uploads_and_death", "torn_block"),
+    ("READY", "lossy_uploads", "torn_block"),
+    ("RECORD_FIRST_IN_READY_LOG", "uploads_and_death", "torn_block"),
+    ("RECORD_FIRST_IN_RELEASE_LOG", "two_streams", "torn_block"),
+    ("RECORD_COUNT_THEN_QUERY", "ready_log", "torn_block"),
+    ("RECORD_IN_ONE_ORDER", "two_streams", "torn_block"),
+    ("RECORD_BEHIND_PUT_OFF", "put_off_two_streams", "torn_block"),
+    ("REUSE", "uploads_and_death", "lost_block"),
+    ("FLAG_LOWERED_FIRST", "downloads", "torn_block"),
+    ("FLAG_RAISED_LAST", "downloads", "torn_block"),
+    ("FLAG_READ_AFTER_HEAD", "downloads", "torn_block"),
+    ("IMPORT_WRITER_FENCE", "import", "freed_in_use"),
+    ("IMPORT_READER_FENCE", "import", "freed_in_use"),
+    ("IMPORT_WRITER_CHECK", "import", "freed_in_use"),
+    ("IMPORT_READER_CHECK", "import", "freed_in_use"),
+    ("ENDING_LIVENESS_FIRST", "joins_and_deaths", "false_death"),
+    ("ENDING_HEAD_LAST", "joins_and_deaths", "lost_block"),
+    ("WAIT_FOR_CURSORS", "joins_and_deaths", "torn_block"),
+    ("WAIT_FOR_RELEASE_RECORDS", "two_streams", "torn_block"),
+    ("WAIT_FOR_OWN_WORK", "lossy_uploads", "torn_upload"),
+    ("WAIT_FOR_OWN_WORK", "lossy_gpu_filled", "torn_block"),
+    ("WAIT_FOR_OWN_DOWNLOADS", "downloads", "torn_block"),
+    ("WAIT_FOR_ABANDONED", "lossy_gpu_filled", "torn_block"),
+    ("UPLOAD_TIMER", "put_off_uploads", DEADLOCK),
+    ("RELEASE_TIMER", "put_off_releases", DEADLOCK),
+    ("WRAP_ENDS_CLAIM", "batches", "past_the_end"),
+    ("WRAP_ENDS_BATCH", "batches", "past_the_end"),
+    ("WRAP_ENDS_UPLOAD", "put_off_uploads", "past_the_end"),
+    ("DROPPING_THE_DEAD", "joins_and_deaths", DEADLOCK),
+    ("LEAVE_WAITS_FOR_KERNELS", "two_streams", "torn_block"),
+    ("CLOSE_WAITS_FOR_OWN_WORK", "lossy_uploads", DEADLOCK),
+]
+
+# Fences that are there for other machines. Each passes without its fence on x86 and Linux.
+_PLAIN_LOSSY = CONFIGURATIONS["lossy"].switches
+NOT_NEEDED_ON_X86 = {
+    "lossy_reader": ("ring", f"{_PLAIN_LOSSY} WITHOUT_LOSSY_READER_FENCE"),
+    "lossy_writer_with_plain_stores": ("ring", f"{_PLAIN_LOSSY} WITHOUT_LOSSY_WRITER_FENCE"),
+    "import": ("import", "WITHOUT_IMPORT_WRITER_FENCE WITHOUT_IMPORT_READER_FENCE"),
+}
+
+# Where the code as it stands loses blocks. docs/model.md describes each.
+KNOWN_GAPS = {
+    "wait_for_readers": f"{LOSSLESS} WAITS_FOR_READERS",
+    "half_logged_record": f"{READY_LOG} SEATED_FIRST WRITER_DIES BLOCKS=4 OWES_WHEN_HALF_LOGGED",
+}
