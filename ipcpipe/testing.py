@@ -31,7 +31,11 @@ class Producer:
     """`ipcpipe produce NAME *options` in another process. Leaving `with` stops it.
 
     Making one waits until its ring is live or it has finished, and raises RingError, with the
-    producer's own message, if it fails.
+    producer's own message, if it fails. It raises RingTimeout if that takes `timeout` seconds.
+
+        with Producer(ring_name, "--source", "tone", "--blocks", 10, "--readers", 1):
+            with ipcpipe.attach(ring_name) as reader:
+                my_stage(reader)
     """
 
     def __init__(self, name: str, *options: object, timeout: float = 60) -> None:
@@ -53,10 +57,14 @@ class Producer:
 
     @property
     def pid(self) -> int:
+        """The process's id."""
         return self._process.pid
 
     def wait(self, timeout: float | None = 60) -> dict[str, Any]:
-        """Wait for it to finish, and return its summary."""
+        """Wait for it to finish, and return its summary, as `--json` prints it.
+
+        Raises RingTimeout after `timeout` seconds, and RingError if the producer failed.
+        """
         if self._summary is None:
             try:
                 printed, _ = self._process.communicate(timeout=timeout)

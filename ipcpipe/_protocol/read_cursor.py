@@ -80,11 +80,13 @@ class ReadCursor:
         return self.descriptors.read(slot, most)
 
     def glance(self, block: int, times: int) -> bool:
-        """A hint, as quick as can be, that a block has become whole."""
-        words, arrived = self._words, self._arrived
+        """Look again and again, as quickly as can be, for a block to become whole."""
+        words = self._words
         for _ in range(times):
-            if block < words[HEAD] and (arrived is None or block < arrived()):
-                return True
+            if block < words[HEAD]:
+                self.look()
+                if block < self.complete:
+                    return True
         return False
 
     def can_grow(self, first: int, batch: Descriptor) -> bool:

@@ -79,6 +79,7 @@ class Readers:
         self.everyone = list(entries)
         self.lossless = [each for each in self.everyone if not each.info.lossy]
         self.sleepers = [each.notifier for each in self.everyone if not each.info.is_resident]
+        self.has_resident = len(self.sleepers) < len(self.everyone)
         self.has_lossy = len(self.lossless) < len(self.everyone)
         self.has_cpu_reader = any(each.info.device == "cpu" for each in self.everyone)
 

@@ -48,6 +48,7 @@ class WriteCursor:
         self._gap = self._claimed = 0
         self._segment, self._words = segment, segment.words
         self._slots = segment.description.slots
+        self._tickets = segment.word_range(layout.TICKETS, layout.SEATS)
         self._descriptors = DescriptorTable(segment)
         self._has_download_flags = segment.description.is_filled_on_gpu
 
@@ -119,9 +120,9 @@ class WriteCursor:
             fence()  # LOSSY: this store is seen before any of the new data.
 
     def announce(self, count: int, rows: int, notes: Notes | None) -> None:
-        """Describe the next blocks, and advance the head. Queue their upload, then `notify`.
+        """Describe the next blocks, and advance the head.
 
-        A GPU reader still waits for their record, but a resident kernel can start at once.
+        A GPU reader waits for their record too, so that may come before or after. Then `notify`.
         """
         words, slot, dropped = self._words, self.head % self._slots, self.dropped_rows
         offset, note = self.rows + dropped, None if notes is None else notes.by_block.get(0)
@@ -147,7 +148,7 @@ class WriteCursor:
     def notify(self) -> None:
         """Admit whoever has joined, and wake the readers."""
         fence()  # JOIN: either we see a joiner's ticket, or it sees this head.
-        if self.readers.has_changed():
+        if self._tickets.tobytes() != self.readers.now.tickets:
             self.refresh_readers()
         for notifier in self.readers.now.sleepers:
             notifier.notify()

@@ -126,8 +126,12 @@ class Claims:
     def _send(self, count: int, rows: int, notes: Notes | None, streams: Streams) -> None:
         cursor, nbytes = self._cursor, rows * self._row_bytes
         first = cursor.head
-        cursor.announce(count, rows, notes)
-        self._exporter.submit(first, first + count, nbytes, streams)
+        if cursor.readers.now.has_resident:  # It reads the host's slots, and needs no upload.
+            cursor.announce(count, rows, notes)
+            self._exporter.submit(first, first + count, nbytes, streams)
+        else:  # The upload runs while the blocks are being described.
+            self._exporter.submit(first, first + count, nbytes, streams)
+            cursor.announce(count, rows, notes)
         cursor.notify()
         if self._is_filled_on_gpu and cursor.readers.now.has_cpu_reader:
             self._exporter.download(first, first + count, nbytes)

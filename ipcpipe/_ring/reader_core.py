@@ -96,7 +96,8 @@ class ReaderCore(Core):
         assert lender is not None
         loan = None if self._ending or lender.is_finished else lender.poll(False)
         if type(loan) is not ReadLoan:
-            loan, lender = self._wait(timeout), self._latest()
+            loan, lender = self._wait(timeout), self._lender
+            assert lender is not None
         self.repair = (lender.untake, loan)
         lender.take(loan)
         return loan
@@ -136,14 +137,14 @@ class ReaderCore(Core):
                     return loan
         finally:
             device.end_range()
-            if (lender := self._latest()).held and not lender.is_finished:
+            if lender.held and not lender.is_finished:
                 lender.cursor.show_awaited_head(0)  # Our caller may release those now.
 
     def _glance(self, lender: Lender) -> ReadLoan | None:
         if self._ending or not lender.cursor.glance(lender.last.stop, self._waiter.glances):
             return None
         found = lender.poll(False)
-        return found if isinstance(found, ReadLoan) else None
+        return found if type(found) is ReadLoan else None
 
     def _look(self, lender: Lender, *, checkup: bool, hurry: bool) -> ReadLoan | Pending | None:
         """None once this writer has nothing more to give."""

@@ -92,8 +92,9 @@ def test_a_writer_that_dies_while_publishing_a_batch(cuda, step, make_peer, make
     peer(f"send_batch(writer, 0, 1); wait_for_uploads(); faults.die_at(Point.{step})")
     peer.start("send_batch(writer, 2, 3, 4)")
     assert peer.process.wait(30) == -9
-    assert take_batch(on_gpu) == [0, 1]
-    assert take_batch(on_cpu) == ([0, 1] if step == "BEFORE_HEAD" else [0, 1, 2, 3, 4])
+    announced = [0, 1, 2, 3, 4] if step == "HEAD_STORED" else [0, 1]
+    assert take_batch(on_gpu) in ([0, 1], announced)  # Its upload may have finished.
+    assert take_batch(on_cpu) == announced
     for reader in (on_gpu, on_cpu):
         with pytest.raises(ipcpipe.WriterLost):
             reader.receive(30)

@@ -12,7 +12,7 @@ from .device_fill import DeviceFillExporter
 from .events import ImportedEvents
 from .importer import CudaImporter
 from .resident import CudaResident
-from .uploads import UploadingExporter
+from .uploads import uploading_exporter
 
 
 class CudaDevice:
@@ -27,7 +27,7 @@ class CudaDevice:
         with on_gpu(self._ordinal, "pin and export the ring's memory"):
             if segment.description.is_filled_on_gpu:
                 return DeviceFillExporter(self._ordinal, segment, stream)
-            return UploadingExporter(self._ordinal, segment, stream)
+            return uploading_exporter(self._ordinal, segment, stream)
 
     def importer(self, segment: Segment, stream: object, lease: object) -> CudaImporter:
         with on_gpu(self._ordinal, "import the writer's memory"):
