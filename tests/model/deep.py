@@ -39,6 +39,10 @@ DEEP = {
         f"{WHOLE_RING} WRITER_DIES READERS_DIE READERS_LEAVE",
         "a reader joins mid-stream, a block never arrives, a dead reader is dropped, a clean end",
     ),
+    "announced_before_the_upload": Configuration(
+        f"{WHOLE_RING} ANNOUNCE_FIRST WRITER_DIES",
+        "a reader joins mid-stream, a block never arrives, a clean end",
+    ),
     "whole_gpu_ring_in_batches": Configuration(
         f"{WHOLE_RING} SEATED_FIRST BLOCKS=4 CLAIM_BLOCKS=2 BATCH=2",
         "a claim of 2, a batch of 2, an event is reused, a clean end",

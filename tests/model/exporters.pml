@@ -1,7 +1,7 @@
 /* What the writer's device does with a block, for each kind of ring. Each kind defines:
  *
  *   fill         what the user does with a new claim
- *   submit       queue what makes announced blocks ready
+ *   submit       queue what makes the `count` blocks below `head` ready
  *   blocks_done  leave in `own_done` how many blocks the writer's GPU work is done with
  *   is_idle      whether all of that work is complete
  */

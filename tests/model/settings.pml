@@ -65,6 +65,7 @@
  * WRITER_DIES       The writer may die at any step, or abort.
  * READERS_DIE       A reader may die at any step.
  * READERS_LEAVE     A lossless reader may close before the stream ends.
+ * ANNOUNCE_FIRST    A block is announced before its upload is queued, as for a resident kernel.
  * PUT_OFF_UPLOADS   An upload may wait for the next, to go as one.
  * PUT_OFF_RELEASES  A release's record may wait for the next, to cover both.
  * STREAMING_STORES  The CPU fills slots with non-temporal stores, which pass its store buffer.

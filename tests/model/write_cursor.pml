@@ -110,25 +110,25 @@ inline claim(up_to) {
 #define each_announced for (block : from .. from + count - 1)
 
 inline describe(from) {
-    each_announced { store(DESCRIPTOR(block % SLOTS), name_of(block) + is_empty * NO_ROWS) }
+    each_announced { store(DESCRIPTOR(block % SLOTS), name_of(block) + is_empty * NO_ROWS) };
+    block = 0
 }
 
 inline lower_flags(from) {
 #ifdef READS_DOWNLOADS
     each_announced { store(FLAG(block % SLOTS), 0) };
 #endif
-    skip
+    block = 0
 }
 
-/* Describe the next `count` blocks, and advance the head. */
+/* Describe the `count` blocks below `head`, and then show that head. */
 inline announce() {
 #ifndef WITHOUT_HEAD_AFTER_DESCRIPTORS
-    describe(head);
+    describe(head - count);
 #endif
 #ifndef WITHOUT_FLAG_LOWERED_FIRST
-    lower_flags(head);
+    lower_flags(head - count);
 #endif
-    head = head + count;
     store(HEAD, head);
 #ifdef WITHOUT_HEAD_AFTER_DESCRIPTORS
     describe(head - count);
@@ -139,7 +139,6 @@ inline announce() {
 #ifdef WITHOUT_FLAG_LOWERED_FIRST
     lower_flags(head - count);
 #endif
-    block = 0
 }
 
 /* Admit whoever has joined. */

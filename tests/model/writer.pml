@@ -90,8 +90,14 @@ inline send_what_is_due() {
     :: head < due ->
         is_empty = (fate[head] == DISCARDED);
         count = (is_empty -> 1 : size[head]);
+        head = head + count;
+#ifdef ANNOUNCE_FIRST
         announce();
         submit();
+#else
+        submit();
+        announce();
+#endif
         notify();
 #ifdef READS_DOWNLOADS
         if :: has_readers -> download() :: else fi;
@@ -114,7 +120,8 @@ inline send_what_is_due() {
 /* For the checks only: fix what the readers are owed, should the stream end here. */
 inline settle_what_is_owed() {
 #if defined(READS_GPU_SLOTS)
-    settle_what_the_log_owes()
+    settle_what_the_log_owes();
+    owed = min(owed, stored[HEAD])
 #elif defined(READS_DOWNLOADS)
     owed = downloaded
 #else
@@ -181,7 +188,7 @@ inline use_the_writer() {
 }
 
 proctype Writer(byte me) {
-    byte head;  /* The blocks below this are announced. */
+    byte head;  /* The blocks below this are sent, or being sent. */
     byte next;  /* Where the next claim starts. */
     byte free_until, due, open_claims, discards;
     mtype fate[BLOCKS];
