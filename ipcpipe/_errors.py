@@ -38,6 +38,7 @@ class ClosedError(RingError):
 
 
 class RingTimeout(RingError, TimeoutError):
-    """A wait ran out of time."""
+    """A wait ran out of time. From `append`, `rows_taken` says how much of the array has gone."""
 
     __module__ = "ipcpipe"
+    rows_taken = 0

@@ -15,6 +15,7 @@ class Description:
     shape: tuple[int, ...]
     dtype: str
     slots: int
+    claims: int  # How many may be open at once.
     fill: str
     device: str  # As the writer calls it. Ordinals differ between processes; UUIDs do not.
     gpu_uuid: str | None

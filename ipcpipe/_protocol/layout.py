@@ -16,15 +16,13 @@ DESCRIPTOR_BYTES = 64
 BLOCK_METADATA_BYTES = 4096
 
 # A record log: two counts, then for each event how many blocks its latest record covers.
-MAX_EVENTS = 32
 RECORDS, KNOWN_DONE, STOPS = range(3)
-LOG_WORDS = STOPS + MAX_EVENTS
+MAX_RELEASE_EVENTS = 32  # For each reader. The writer has a ready event for each slot.
 
 # Words of the first page. Only the writer stores them.
 VERSION_WORD, STATE, SLOTS, BLOCK_BYTES, DESCRIPTION_BYTES, PID, MASK_BYTES = range(1, 8)
 HEAD, ROWS, MISSING_ROWS, DROPPED_ROWS = range(16, 20)
 CLAIMED = 32
-READY_LOG = 320
 
 # For watchers, from the writer's last failed claim: when that was, the block whose slot it
 # needed, and a bit for each seat whose queued GPU work still had that slot.
@@ -41,14 +39,12 @@ STARTING, READY, CLOSED, ABORTED = range(4)
 # A ticket is odd while its seat is occupied, and only ever grows.
 TICKETS = 256
 
-# The second page has the writer's handles: its GPU memory, then its ready events.
-WRITER_HANDLES = PAGE
-
 # A page for each seat, which only its occupant stores to. First the words.
 CURSOR, SKIPPED_BLOCKS, THREAD, RESIDENTS_SO_FAR = range(4)
 AWAITED_HEAD = 4  # The occupant will release nothing until HEAD is at least this.
 # A killed process's kernel may run on after its lock has gone, so each gets a cursor of its own.
 RESIDENT_CURSORS = range(5, 17)
+STARTED_TICKET = 17  # The occupant's ticket again, once it has chosen its first block.
 RELEASE_LOG = 24
 # Then the bytes where a line of JSON about the occupant starts, and its release events' handles.
 SEAT_INFO, SEAT_HANDLES = 1024, 2048
@@ -61,6 +57,8 @@ OWNER_LOCK, LIVE_LOCK, IMPORTER_LOCK, FIRST_SEAT_LOCK = range(4)
 class Layout:
     """Byte offsets of the regions that follow the seats."""
 
+    ready_log: int
+    writer_handles: int  # Its GPU memory, then its ready events.
     descriptors: int
     download_flags: int
     block_metadata: int
@@ -73,6 +71,8 @@ class Layout:
     def of(cls, slots: int, block_bytes: int, mask_bytes: int, description_bytes: int) -> "Layout":
         offsets = [seat_byte(SEATS, 0)]
         for nbytes in (
+            (STOPS + slots) * WORD,
+            (1 + slots) * HANDLE_BYTES,
             slots * DESCRIPTOR_BYTES,
             slots,
             slots * BLOCK_METADATA_BYTES,
@@ -84,13 +84,12 @@ class Layout:
         return cls(*offsets)
 
 
-def events_for(slots: int) -> int:
-    """How many interprocess events each end of a ring has."""
-    return min(slots, MAX_EVENTS)
+def release_events_for(slots: int) -> int:
+    return min(slots, MAX_RELEASE_EVENTS)
 
 
 def seat_byte(seat: int, offset: int) -> int:
-    return (2 + seat) * PAGE + offset
+    return (1 + seat) * PAGE + offset
 
 
 def seat_word(seat: int, field: int) -> int:

@@ -101,6 +101,13 @@ class ReadCursor:
             return not self.descriptors.read(stop % self._slots, 1).dropped_rows
         return dropped_so_far == batch.dropped_so_far
 
+    def has_room_for(self, block: int, oldest_held: int) -> bool:
+        """Whether the writer can be counted on to publish a block before we release anything."""
+        limit = oldest_held + self._slots
+        # A writer with several claims may want one more before it publishes those that it has.
+        is_stuck = self._segment.description.claims > 1 and self._words[CLAIMED] >= limit
+        return block < limit and not is_stuck
+
     def rows_that_follow(self, stop: int) -> int | Pending:
         """How many rows of block `stop` run on from the block before it."""
         if stop >= self.complete:

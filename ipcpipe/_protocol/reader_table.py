@@ -8,9 +8,9 @@ from typing import Protocol
 from .._faults import Point, reach
 from .._shm.semaphores import Notifier
 from . import layout
-from .layout import LOG_WORDS, SEATS, TICKETS, WORD, events_for, seat_word
+from .layout import SEATS, TICKETS, WORD, seat_word
 from .records import Events, RecordWatcher, blocks_recorded
-from .seats import SeatInfo, is_alive, process_token, read_seat
+from .seats import SeatInfo, has_started, is_alive, process_token, read_seat
 from .segment import Segment
 
 
@@ -40,14 +40,13 @@ class ReaderEntry:
         self.seat, self.ticket, self.info, self.events = seat, ticket, info, events
         self.notifier = notifier
         self.last_seen_finished = 0
-        self._words = segment.words
+        self._segment, self._words = segment, segment.words
         self._cursor_word = seat_word(seat, info.cursor)
-        self._event_count = events_for(segment.description.slots)
         self.finished: Callable[[], int]  # Released, with nothing queued on them any more.
         if events is None:
             self.finished = _word_reader(self._words, self._cursor_word)
         else:
-            self._log = segment.word_range(seat_word(seat, layout.RELEASE_LOG), LOG_WORDS)
+            self._log = segment.release_log(seat)
             self.finished = RecordWatcher(self._log, events).blocks_done
 
     def released(self) -> int:
@@ -57,7 +56,10 @@ class ReaderEntry:
         """Released, with a record queued behind whatever still reads them."""
         if self.events is None:
             return self.released()
-        return blocks_recorded(self._log, self._event_count)
+        return blocks_recorded(self._log)
+
+    def has_started(self) -> bool:
+        return has_started(self._segment, self.seat, self.ticket)
 
     def awaited_head(self) -> int:
         return self._words[seat_word(self.seat, layout.AWAITED_HEAD)]

@@ -1,7 +1,7 @@
 """How one process tells another that its GPU work on a run of blocks is complete.
 
 The writer reports uploads this way, and each GPU reader reports the kernels on its released blocks.
-The owner records one of a few events behind its work, and then writes in its log how many blocks
+The owner records its next event behind its work, and then writes in its log how many blocks
 that record covers. Each record is queued behind the one before, so the rule for a peer is: read an
 event's count, then find the event complete, and every block below that count is done.
 """
@@ -11,7 +11,9 @@ from typing import Protocol
 
 from .._faults import Point, armed, reach
 from .._shm.fences import keep_order
-from .layout import KNOWN_DONE, LOG_WORDS, RECORDS, STOPS, WORD
+from .layout import KNOWN_DONE, RECORDS, STOPS, WORD
+
+_FAR_BEHIND = 8
 
 
 class Events(Protocol):
@@ -21,9 +23,9 @@ class Events(Protocol):
     query: Callable[[int], int]
 
 
-def private_log() -> memoryview:
+def private_log(events: int) -> memoryview:
     """The words of a log that no other process reads."""
-    return memoryview(bytearray(LOG_WORDS * WORD)).cast("Q")
+    return memoryview(bytearray((STOPS + events) * WORD)).cast("Q")
 
 
 def start_log(words: memoryview, first: int) -> None:
@@ -31,9 +33,9 @@ def start_log(words: memoryview, first: int) -> None:
     words[KNOWN_DONE] = first
 
 
-def blocks_recorded(words: memoryview, events: int) -> int:
+def blocks_recorded(words: memoryview) -> int:
     """How many blocks the newest record covers, complete or not."""
-    records = words[RECORDS]
+    records, events = words[RECORDS], len(words) - STOPS
     keep_order()
     return words[STOPS + (records - 1) % events] if records else words[KNOWN_DONE]
 
@@ -47,8 +49,9 @@ class RecordLog:
         self._words, self._ids, self._query, self._record = words, events.ids, events.query, record
         self._events = events  # They last as long as this object.
         self._size = len(events.ids)
-        # With fewer events than slots, a long queue could use them all up. So once half of them
-        # are pending, each of the rest takes enough blocks for them to last a whole lap.
+        # With fewer events than slots, a long queue could use them all up. Take 32 events and 256
+        # slots: the first 16 pending records get an event each, and after that one event is
+        # recorded again until it covers 16 blocks. So the other 16 last for a whole lap.
         self._unshared = self._size if self._size >= slots else self._size // 2
         self._unchecked = self._unshared  # Records before this number are known to have an event.
         self._blocks_per_shared_event = -(-slots // self._unshared)
@@ -81,7 +84,8 @@ class RecordLog:
     def _find_an_event(self, number: int) -> bool:
         """Whether record `number` gets an event of its own."""
         words, size, unshared = self._words, self._size, self._unshared
-        # One recent record that is complete answers for the next several too.
+        # If record 100 is complete and `unshared` is 16, records up to 116 have their own events.
+        # So ask about a recent record first, which saves asking again for the next several.
         for behind in (unshared // 4 + 1, unshared):
             if self._is_complete(number - behind):
                 self._unchecked = number - behind + unshared + 1
@@ -119,13 +123,22 @@ class RecordWatcher:
             done = known_done
         if number < records - size:
             number = records - size
+        if records - number > _FAR_BEHIND:  # One recent record may vouch for all before it.
+            recent = records - _FAR_BEHIND // 2
+            stop = words[STOPS + recent % size]
+            keep_order()
+            if not self._events.query(self._events.ids[recent % size]):
+                number, done = recent, max(done, stop)
         while number < records:
             stop = words[STOPS + number % size]
             if stop > done:
                 keep_order()  # RECORD: the count first, and then the event.
-                if self._events.query(self._events.ids[number % size]):
+                if not self._events.query(self._events.ids[number % size]):
+                    done = stop
+                elif stop <= words[STOPS + (records - 1) % size]:
                     break
-                done = stop
+                # Otherwise the oldest event has a record that is newer than all, and is not yet
+                # counted. If its owner has just died it never completes, but the rest may have.
             if number + 1 == records:  # The newest may yet be extended, so stay on it.
                 break
             number += 1

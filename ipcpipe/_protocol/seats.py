@@ -10,7 +10,7 @@ from .._errors import RingError
 from .._faults import Point, reach
 from .._shm.fences import fence, keep_order
 from . import layout
-from .layout import FIRST_SEAT_LOCK, LOG_WORDS, SEATS, TICKETS, events_for, seat_byte, seat_word
+from .layout import FIRST_SEAT_LOCK, SEATS, TICKETS, release_events_for, seat_byte, seat_word
 from .records import start_log
 from .segment import Segment
 
@@ -61,7 +61,7 @@ class Seat:
         self._is_ours = True
         self._cursor = self._next_resident_cursor() if resident else layout.CURSOR
         self.cursor_word = seat_word(index, self._cursor)
-        self.release_log = segment.word_range(seat_word(index, layout.RELEASE_LOG), LOG_WORDS)
+        self.release_log = segment.release_log(index)
         self._vacate()  # A dead occupant's ticket is still there.
         reach(Point.SEAT_LOCKED)
 
@@ -82,7 +82,10 @@ class Seat:
         words[TICKETS + index] += 1
         fence()  # JOIN: either the writer sees this ticket, or we see its new head.
         reach(Point.TICKET_STORED)
-        return self._start_at_head()
+        start = self._start_at_head()
+        keep_order()  # STARTED: only now may a writer that waits for readers count this one.
+        words[seat_word(index, layout.STARTED_TICKET)] = words[TICKETS + index]
+        return start
 
     def leave(self) -> None:
         """May be repeated."""
@@ -115,12 +118,17 @@ def read_seat(segment: Segment, index: int, ticket: int) -> tuple[SeatInfo, list
     if not ticket % 2 or not is_alive(segment, index):
         return None
     text = segment.load(seat_byte(index, layout.SEAT_INFO), layout.SEAT_HANDLES - layout.SEAT_INFO)
-    events = events_for(segment.description.slots)
+    events = release_events_for(segment.description.slots)
     handles = segment.handles(seat_byte(index, layout.SEAT_HANDLES), events)
     keep_order()
     if segment.words[TICKETS + index] != ticket:  # A successor was writing as we read.
         return None
     return SeatInfo(**json.loads(text.partition(b"\n")[0])), handles
+
+
+def has_started(segment: Segment, index: int, ticket: int) -> bool:
+    """Whether the holder of `ticket` is sure to get every block that is published from now on."""
+    return segment.words[seat_word(index, layout.STARTED_TICKET)] == ticket
 
 
 def is_alive(segment: Segment, index: int) -> bool:

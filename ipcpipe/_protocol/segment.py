@@ -15,7 +15,7 @@ from .._shm.locks import LockFile
 from .._shm.names import segment_path, semaphore_name
 from . import layout
 from .description import Description
-from .layout import HANDLE_BYTES, LOG_WORDS, PAGE, Layout, events_for
+from .layout import HANDLE_BYTES, PAGE, STOPS, WORD, Layout, release_events_for, seat_word
 
 
 class Segment:
@@ -58,11 +58,15 @@ class Segment:
         return self._ranges.setdefault((first, count), self.words[first : first + count])
 
     def ready_log(self) -> memoryview:
-        return self.word_range(layout.READY_LOG, LOG_WORDS)
+        return self.word_range(self.layout.ready_log // WORD, STOPS + self.description.slots)
+
+    def release_log(self, seat: int) -> memoryview:
+        events = release_events_for(self.description.slots)
+        return self.word_range(seat_word(seat, layout.RELEASE_LOG), STOPS + events)
 
     def writer_handles(self) -> list[bytes]:
         """The writer's GPU memory, then its ready events."""
-        return self.handles(layout.WRITER_HANDLES, 1 + events_for(self.description.slots))
+        return self.handles(self.layout.writer_handles, 1 + self.description.slots)
 
     def handles(self, start: int, count: int) -> list[bytes]:
         return [self.load(start + index * HANDLE_BYTES, HANDLE_BYTES) for index in range(count)]

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from .._shm.fences import keep_order
 from . import layout
-from .layout import KNOWN_DONE, LOG_WORDS, events_for, seat_word
+from .layout import KNOWN_DONE, seat_word
 from .records import blocks_recorded
-from .seats import SeatInfo, read_seat
+from .seats import SeatInfo, has_started, read_seat
 from .segment import Segment
 
 # Only the writer can see a reader's kernels finish. A waiting one looks every 25 ms, so a report
@@ -48,8 +48,9 @@ def watch(segment: Segment) -> RingProgress:
 
 def _watch_seat(segment: Segment, seat: int, is_live: bool) -> SeatProgress | None:
     words = segment.words
-    found = read_seat(segment, seat, words[layout.TICKETS + seat])
-    if found is None:
+    ticket = words[layout.TICKETS + seat]
+    found = read_seat(segment, seat, ticket)
+    if found is None or not has_started(segment, seat, ticket):
         return None
     info = found[0]
     lag = max(0, words[layout.HEAD] - words[seat_word(seat, info.cursor)])
@@ -67,8 +68,9 @@ def _holds_writer(segment: Segment, seat: int, info: SeatInfo) -> bool:
         needed = max(needed, words[layout.HELD_BLOCK])
     if not info.records_releases:
         return words[seat_word(seat, info.cursor)] <= needed
-    log = segment.word_range(seat_word(seat, layout.RELEASE_LOG), LOG_WORDS)
-    if blocks_recorded(log, events_for(slots)) <= needed:
+    log = segment.release_log(seat)
+    if blocks_recorded(log) <= needed:
         return True
     is_named = is_reported and bool(words[layout.HELD_BY_GPU_WORK] >> seat & 1)
-    return is_named and log[KNOWN_DONE] <= needed  # Or else it is a successor in that seat.
+    # A reader that has taken the seat since the report started beyond that block.
+    return is_named and log[KNOWN_DONE] <= needed

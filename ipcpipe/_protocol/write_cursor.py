@@ -54,7 +54,7 @@ class WriteCursor:
 
     def open(self, handles: list[bytes]) -> None:
         """Let readers in."""
-        self._segment.store(layout.WRITER_HANDLES, b"".join(handles))
+        self._segment.store(self._segment.layout.writer_handles, b"".join(handles))
         reach(Point.BEFORE_READY)
         fence()
         self._words[layout.STATE] = layout.READY
@@ -148,7 +148,7 @@ class WriteCursor:
     def notify(self) -> None:
         """Admit whoever has joined, and wake the readers."""
         fence()  # JOIN: either we see a joiner's ticket, or it sees this head.
-        if self._tickets.tobytes() != self.readers.now.tickets:
+        if self._tickets.tobytes() != self.readers.now.tickets:  # `has_changed`, less a call.
             self.refresh_readers()
         for notifier in self.readers.now.sleepers:
             notifier.notify()
@@ -165,10 +165,11 @@ class WriteCursor:
         store_counters(self._segment, counters)
 
     def end(self, *, cleanly: bool) -> None:
-        """Tell the readers how the stream ended, and free the name for a successor."""
-        reach(Point.BEFORE_END_STATE)
-        keep_order()
-        self._words[layout.STATE] = layout.CLOSED if cleanly else layout.ABORTED
+        """Tell the readers how the stream ended, and free the name. The first call decides."""
+        if self._words[layout.STATE] not in (layout.CLOSED, layout.ABORTED):
+            reach(Point.BEFORE_END_STATE)
+            keep_order()
+            self._words[layout.STATE] = layout.CLOSED if cleanly else layout.ABORTED
         fence()  # IMPORT: either a joiner sees this state, or we see its lock.
         reach(Point.END_STATE_STORED)
         self.refresh_readers()

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 from .._devices import reader_device
@@ -18,6 +17,7 @@ from .._shm.files import reopen_file
 from .._shm.locks import LockFile
 from .._shm.semaphores import Listener, Notifier
 from . import waiting
+from .closers import Closers
 
 _POLL_SECONDS = 0.02
 
@@ -69,7 +69,7 @@ class Attachment:
         self.options = options
         self.releases: ReleaseRecorder | None = None
         self._lease: LockFile | None = None
-        self._closers: list[Callable[[], None]] = []  # Each may be repeated. The last goes first.
+        self._closers = Closers()
 
     def open(self, previous: Description | None) -> bool:
         """False if the ring is absent, unready, closed or dead."""
@@ -77,7 +77,7 @@ class Attachment:
         segment = open_segment(options.name)
         if segment is None:
             return False
-        closers += segment.file.close, segment.unmap
+        closers.add(segment.file.close, segment.unmap)
         if not segment.is_live():
             return False
         self.segment, self.description = segment, segment.description
@@ -90,25 +90,17 @@ class Attachment:
             self.listener = Listener(segment.semaphore_name(seat.index))
         except FileNotFoundError:
             return False
-        closers += writer.close, self.listener.close
+        closers.add(writer.close, self.listener.close)
         if not self._import():
             return False
-        closers += self.importer.close, lambda: self._leave(seat, writer)
+        closers.add(self.importer.close, lambda: self._leave(seat, writer))
         self._join(seat, writer)
         return True
 
     def close(self) -> None:
         """May be interrupted and repeated."""
         self._lease = None
-        try:
-            while self._closers:
-                self._closers[-1]()
-                self._closers.pop()
-        finally:
-            with ExitStack() as rest:  # If one fails, the seat must still be given up.
-                for closer in self._closers:
-                    rest.callback(closer)
-                self._closers = []
+        self._closers.run()
 
     def writer(self) -> str:
         return f"the writer of ring {self.options.name!r} (pid {self.writer_pid})"

@@ -13,9 +13,10 @@ from .notes import blocks_for
 class Claims:
     """Nothing here waits."""
 
-    def __init__(self, owner: WritingOwner, cursor: WriteCursor, exporter: Exporter, most: int):
-        self._owner, self._cursor, self._exporter, self._most = owner, cursor, exporter, most
+    def __init__(self, owner: WritingOwner, cursor: WriteCursor, exporter: Exporter) -> None:
+        self._owner, self._cursor, self._exporter = owner, cursor, exporter
         ring = self._ring = owner.description
+        self._most = ring.claims
         self._slots, self._block_rows, self._row_bytes = ring.slots, ring.shape[0], ring.row_bytes
         self._is_filled_on_gpu = ring.is_filled_on_gpu
         # Every claim from the head on, with no hole. The first is open, or else was discarded.
@@ -32,9 +33,7 @@ class Claims:
                 f"block {still_open[0].first} of ring {self._ring.name!r} is still claimed{more}. "
                 "Publish or discard it first, or make the ring with more `claims`."
             )
-        last = self.unsent[-1]
-        is_published = last.fate is Fate.PUBLISHED
-        stop = last.first + (blocks_for(last.rows, self._ring) if is_published else last.count)
+        stop = self._stop()
         if stop - self._cursor.head >= self._slots:
             raise self.waits_on_itself("its claims have every slot")
         return stop
@@ -62,7 +61,7 @@ class Claims:
 
     def withdraw(self, first: int) -> None:
         """Undo `lend`, however far it got."""
-        if self.unsent and self.unsent[-1].first == first:
+        if self.unsent and self.unsent[-1].first == first and self.unsent[-1].count:
             self.end_unsent(self.unsent[-1], Fate.DISCARDED)
 
     def publish(self, loan: WriteLoan) -> None:
@@ -90,15 +89,34 @@ class Claims:
         self._abandon(loan)
         self._send_what_is_due()
 
+    def skip(self, rows: int) -> None:
+        """Where only one claim may be open, the gap comes before it. Otherwise it comes last."""
+        if self._most == 1 or not self.unsent:
+            self._cursor.skip(rows)
+            return
+        gap = WriteLoan(self._owner, self._stop(), 0, None, rows, self._exporter.tracker)
+        gap.fate = Fate.GAP
+        self.unsent.append(gap)
+
     def cut_off(self, *, send_the_published: bool) -> None:
         """End every open claim, as the writer closes."""
-        still_open = [loan for loan in self.unsent if loan.fate is None]
-        for loan in still_open:
-            loan.array, loan.fate = None, Fate.CUT_OFF
+        still_open = self.end_loans()
         if not send_the_published:
             self.unsent.clear()
         for loan in still_open:
             self.end_unsent(loan, Fate.CUT_OFF)
+
+    def end_loans(self) -> list[WriteLoan]:
+        """Take the open claims from their users, and return them."""
+        still_open = [loan for loan in self.unsent if loan.fate is None]
+        for loan in still_open:
+            loan.array, loan.fate = None, Fate.CUT_OFF
+        return still_open
+
+    def _stop(self) -> int:
+        last = self.unsent[-1]
+        is_published = last.fate is Fate.PUBLISHED
+        return last.first + (blocks_for(last.rows, self._ring) if is_published else last.count)
 
     def _abandon(self, loan: WriteLoan) -> None:
         """Its kernels may still write to slots that the next claim would get."""
@@ -113,15 +131,17 @@ class Claims:
         for place, loan in enumerate(unsent):
             if loan.fate is None:
                 break
-            if loan.fate is Fate.PUBLISHED:
+            if loan.fate in (Fate.PUBLISHED, Fate.GAP):
                 due = place + 1
         for _ in range(due):
             loan = unsent.popleft()
             if loan.fate is Fate.PUBLISHED:
                 self._send(blocks_for(loan.rows, self._ring), loan.rows, loan.notes, loan.streams)
-            else:  # A block's number gives its slot, so no number can be left out.
-                for _ in range(loan.count):
-                    self._send(1, 0, None, {})
+                continue
+            for _ in range(loan.count):  # A block's number gives its slot, so none can be left out.
+                self._send(1, 0, None, {})
+            if loan.fate is not Fate.DISCARDED:  # Later rows must keep their true offsets.
+                self._cursor.skip(loan.rows)
 
     def _send(self, count: int, rows: int, notes: Notes | None, streams: Streams) -> None:
         cursor, nbytes = self._cursor, rows * self._row_bytes

@@ -23,7 +23,7 @@ _Result = TypeVar("_Result")
 
 # A function that puts a half-done call right, and its argument.
 Repair = tuple[Callable[[Any], object], Any]
-BEYOND_REPAIR: Repair = (id, None)
+BEYOND_REPAIR: Repair = (id, None)  # Never called: the core is closed instead.
 
 # It also keeps the garbage collector from finalising a core's parts before the core is closed.
 _open_cores: set["Core"] = set()
@@ -66,13 +66,17 @@ class Core:
         self.repair: Repair | None = None  # What to do if the call in progress fails now.
         self._turn: dict[int, tuple[object]] = {}  # Key 0: the call in progress, and its thread.
         self._thread: object = None
-        self._teardown_owed = self._torn_down = False
+        self._teardown_owed = self._has_wound_down = self._torn_down = False
 
     def totals(self) -> Totals:
         raise NotImplementedError
 
-    def tear_down(self) -> None:
+    def wind_down(self) -> None:
+        """The part of closing that waits. It is tried once."""
         raise NotImplementedError
+
+    def let_go(self) -> None:
+        """The part that must happen, however that went. It may be interrupted and repeated."""
 
     def end_at_exit(self) -> None:
         """By default nothing: the kernel frees a dead process's seat."""
@@ -170,11 +174,16 @@ class Core:
 
     def _tear_down_once(self) -> None:
         try:
-            with self.device.beside_any_capture():
-                self.tear_down()
+            if not self._has_wound_down:
+                with self.device.beside_any_capture():
+                    self._has_wound_down = True
+                    self.wind_down()
         finally:
-            self._torn_down, self.repair = True, None
-            _open_cores.discard(self)
+            if self._has_wound_down:  # Otherwise nothing has changed, and `close` can start again.
+                with self.device.beside_any_capture():
+                    self.let_go()
+                self._torn_down, self.repair = True, None
+                _open_cores.discard(self)
 
 
 @atexit.register

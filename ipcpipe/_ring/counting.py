@@ -30,7 +30,7 @@ def count_after(last: ReadLoan, loan: ReadLoan) -> None:
 
 def joined_late(last: ReadLoan) -> bool:
     """Whether the writer had begun without us, and we have had no block to tell us its drops."""
-    return last.descriptor is NO_BLOCKS and last.stop > 0
+    return not last.descriptor.blocks and last.stop > 0
 
 
 def _position(loan: ReadLoan) -> Counts:

@@ -68,6 +68,8 @@ class Endpoint(Enterable):
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         core = vars(self).get("_core")  # Absent if Ctrl-C came inside `__init__`.
-        if core is not None and core.closed_because is None and not exiting():
+        if core is None or exiting():  # At exit the kernel frees the seat.
+            return
+        if core.closed_because is None:
             log.warning("the %s of ring %r was dropped without close()", core.role, core.name)
-            core.close()
+        core.close()  # Even if it was called before, in case Ctrl-C cut that short.

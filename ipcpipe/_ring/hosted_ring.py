@@ -2,7 +2,7 @@
 
 import os
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 from .._devices.interface import Device, Exporter
@@ -15,6 +15,7 @@ from .._shm.files import free_bytes, open_file
 from .._shm.locks import LockFile
 from .._shm.names import SHM, segment_path
 from .._shm.semaphores import Listener
+from .closers import Closers
 
 _TAKEOVER_SECONDS = 2.0  # How long another process may take to remove a dead ring.
 
@@ -40,42 +41,43 @@ class HostedRing:
     def __init__(self, name: str) -> None:
         self._name = name
         self._file: LockFile | None = None
-        self._undo = ExitStack()
+        self._closers = Closers()
         self.may_have_readers = False
 
     def open(self, wanted: Description, device: Device, stream: object, mode: int) -> None:
         """Make the ring, but let nobody in yet. No `slots` stands for the default."""
         free_retired_memory()
+        self._closers.add(free_retired_memory, self._close_file)
         file = self._take_name()
         slots = wanted.slots or _default_slots(wanted.block_bytes, device)
         description = replace(wanted, slots=slots, device=device.name, gpu_uuid=device.uuid)
         self.segment = ownership.build_segment(file, description, mode)
-        self._undo.callback(self.segment.unmap)
+        self._closers.add(self.segment.unmap)
         self.exporter = device.exporter(self.segment, stream)
-        self._undo.callback(self._retire_exporter, file)
+        self._closers.add(lambda: self._retire_exporter(file))
         self.cursor = WriteCursor(self.segment, device.import_events)
-        self._undo.callback(self.cursor.readers.close)
+        self._closers.add(self.cursor.readers.close)
         self.listener = Listener(self.segment.semaphore_name(None))
-        self._undo.callback(self.listener.close)
+        self._closers.add(self.listener.close)
 
     def let_readers_in(self) -> None:
+        self._closers.add(lambda: ownership.give_up_name(self.segment.file))
+        self._closers.add(lambda: self.cursor.end(cleanly=False))  # Unless it has been ended.
         self.may_have_readers = True
         self.cursor.open(self.exporter.handles)
 
     def close(self) -> None:
-        if self._file is None:
-            return
-        try:
-            if self._file.fd >= 0:
-                ownership.give_up_name(self._file)
-            self._undo.close()
-        finally:
-            if self._file not in _retired:
-                self._file.close()
-            if not self.may_have_readers:  # Otherwise the cursor's `end` has removed it.
-                with suppress(RingError):
-                    ownership.remove_if_dead(self._name)
-            free_retired_memory()
+        """May be interrupted and repeated."""
+        self._closers.run()
+
+    def _close_file(self) -> None:
+        file = self._file
+        if file is not None and not (self.may_have_readers and file in _retired):
+            _retired.pop(file, None)
+            file.close()
+        if not self.may_have_readers:  # Otherwise the cursor's `end` has removed it.
+            with suppress(RingError):
+                ownership.remove_if_dead(self._name)
 
     def _take_name(self) -> LockFile:
         give_up = time.monotonic() + _TAKEOVER_SECONDS
@@ -91,12 +93,13 @@ class HostedRing:
             time.sleep(0.001)
 
     def _retire_exporter(self, file: LockFile) -> None:
-        exporter = _retired[file] = self.exporter
-        del self.exporter
-        if exporter.is_idle():
-            exporter.close()
-        else:
-            _stuck.append(exporter)
+        if hasattr(self, "exporter"):
+            if self.exporter.is_idle():
+                self.exporter.close()
+            else:
+                _stuck.append(self.exporter)
+            _retired[file] = self.exporter
+            del self.exporter
 
 
 def _default_slots(block_bytes: int, device: Device) -> int:

@@ -46,14 +46,10 @@ class Lender:
         if self.held:  # A reader that gathers blocks could wait for a release that it has put off.
             self._flush_releases()
         last = self._before_last = self.last
-        if (
-            loan.first == last.stop
-            and last.descriptor is not NO_BLOCKS
-            and not loan.descriptor.missing_rows
-        ):
+        if loan.first == last.stop and last.stop > last.first and not loan.descriptor.missing_rows:
             loan.correction = last.correction
         else:
-            loan.restarted = self._is_restart and last.descriptor is NO_BLOCKS
+            loan.restarted = self._is_restart and not last.descriptor.blocks
             loan.skipped_blocks = loan.first - (0 if loan.restarted else last.stop)
             count_after(last, loan)
         self.held[loan.first] = self.last = loan
@@ -71,7 +67,8 @@ class Lender:
         held, stop = self.held, self.last.stop
         if loan.first not in held:
             return
-        # Only then may its record be put off: we could not be waiting for a slot that it keeps.
+        # A reader that holds other blocks may be waiting for this very slot to be filled again. So
+        # the record is put off only for the newest block, when no other is held.
         is_in_order = loan.stop == stop and len(held) == 1
         if not is_in_order:
             stop = self._oldest_block(apart_from=loan)
@@ -156,5 +153,4 @@ class Lender:
         return Pending.UNPUBLISHED if stop >= self.cursor.head else Pending.IN_FLIGHT
 
     def _has_room_for(self, block: int) -> bool:
-        """Whether the writer can publish it before we release anything."""
-        return block < self._oldest_block() + self._slots
+        return self.cursor.has_room_for(block, self._oldest_block())

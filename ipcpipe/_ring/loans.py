@@ -47,6 +47,7 @@ class Fate(Enum):
     PUBLISHED = auto()
     DISCARDED = auto()
     CUT_OFF = auto()  # By the writer's closing.
+    GAP = auto()  # No claim, but `rows` that were skipped at this place among the claims.
 
 
 # Looking a member up in its class takes as long as a call, and a publish would do it often.

@@ -1,7 +1,8 @@
 """What each of a reader's calls does, and all of its waiting."""
 
+import math
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from .._devices.interface import DeviceError
 from .._errors import EndOfStream, RingChanged, RingError, RingTimeout, WriterLost
@@ -75,17 +76,20 @@ class ReaderCore(Core):
     def stop(self) -> None:
         self._ending = (EndOfStream, f"the reader of ring {self.name!r} was stopped")
 
-    def tear_down(self) -> None:
-        lenders = [*self._finished, *filter(None, [self._lender])]
-        with ExitStack() as steps:
-            steps.callback(free_retired_memory)
-            steps.callback(self._abandon_join, None)
-            for lender in lenders:
-                steps.callback(lender.attachment.close)
-                steps.callback(lender.end_loans)
-            with suppress(DeviceError):  # A failed context runs nothing more.
-                for lender in lenders:
-                    self._settle(lender)
+    def wind_down(self) -> None:
+        with suppress(DeviceError):  # A failed context runs nothing more.
+            for lender in self._open_lenders():
+                self._settle(lender)
+
+    def let_go(self) -> None:
+        for lender in self._open_lenders():
+            lender.end_loans()
+            lender.attachment.close()
+        self._abandon_join(None)
+        free_retired_memory()
+
+    def _open_lenders(self) -> list[Lender]:
+        return [*self._finished, *filter(None, [self._lender])]
 
     def _latest(self) -> Lender:
         assert self._lender is not None
@@ -168,7 +172,9 @@ class ReaderCore(Core):
                 "or add slots."
             )
         if checkup:
-            cursor.show_awaited_head(lender.awaited_head())
+            # After a time-out our caller could release what it holds, and the writer go on.
+            if not lender.held or self._waiter.deadline == math.inf:
+                cursor.show_awaited_head(lender.awaited_head())
             if found is Pending.IN_FLIGHT:
                 self._check_events(lender.attachment)
         return found

@@ -110,7 +110,7 @@ class ResidentCore(Core):
     def end_at_exit(self) -> None:
         self.close()
 
-    def tear_down(self) -> None:
+    def wind_down(self) -> None:
         self.stop()
         if not self._ended.wait(GRACE_SECONDS):
             raise RingError(

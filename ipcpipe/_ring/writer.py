@@ -57,19 +57,20 @@ def create(
     argument. Nothing is left behind when it raises.
     """
     name, block_shape = check_name(name), arguments.check_shape(shape)
+    slots = 0 if slots is None else arguments.check_count("slots", slots, 1, MAX_SLOTS)
     description = Description(
         name=name,
         generation=secrets.token_hex(8),
         shape=block_shape,
         dtype=arguments.check_dtype(dtype).name,
-        slots=0 if slots is None else arguments.check_count("slots", slots, 1, MAX_SLOTS),
+        slots=slots,
+        claims=arguments.check_count("claims", claims, 1, slots or MAX_SLOTS),
         fill=fill,
         device=arguments.check_device(device),
         gpu_uuid=None,
         metadata=arguments.decode_metadata(arguments.encode_metadata(metadata, _METADATA_BYTES)),
         loss_mask_shape=arguments.check_mask_shape(loss_mask_shape, block_shape[0]),
     )
-    claims = arguments.check_count("claims", claims, 1, description.slots or MAX_SLOTS)
     if fill not in ("host", "device"):
         raise ValueError(f"fill must be 'host' or 'device', not {fill!r}")
     if arguments.check_count("mode", mode) & ~0o066 != 0o600:
@@ -82,7 +83,7 @@ def create(
         ) from None
     core = WriterCore(name)
     try:
-        core.call(core.open, CreateOptions(description, chosen, stream, mode, claims))
+        core.call(core.open, CreateOptions(description, chosen, stream, mode))
         return Writer(core)
     except BaseException:
         core.abort()
@@ -157,8 +158,8 @@ class Writer(Endpoint):
             their times from it and the `sample_rate` in the ring's metadata, if there is one.
 
         Rows that do not fill a block stay unsent until the next `append`, `write`, `skip`, `flush`
-        or `close`. A RingTimeout says how many rows were taken. Those have all been published, so
-        `totals.rows` tells where to go on. Raises ValueError or TypeError for a wrong array.
+        or `close`. After a RingTimeout, go on from `array[error.rows_taken :]`.
+        Raises ValueError or TypeError for a wrong array.
         """
         self._core.call(self._core.append, (array, timeout, time_ns))
 
@@ -171,9 +172,10 @@ class Writer(Endpoint):
         self._core.call(self._core.flush, None)
 
     def skip(self, rows: int) -> None:
-        """Count `rows` as dropped. Readers see the gap before the next block that is sent.
+        """Count `rows` as dropped. Readers see the gap before the next block.
 
-        It never waits. It first sends any rows that `append` has left.
+        It never waits. It first sends any rows that `append` has left. On a ring that allows
+        several claims, the gap comes after all that have been made so far.
 
             try:
                 writer.write(samples, timeout=0)

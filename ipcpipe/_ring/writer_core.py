@@ -27,7 +27,6 @@ class CreateOptions(NamedTuple):
     device: Device
     stream: object
     mode: int
-    claims: int
 
 
 class WriterCore(Core):
@@ -53,7 +52,7 @@ class WriterCore(Core):
             raise RingError(f"ring {self.name!r} cannot be made: {error}.") from None
         self.description, self._cursor = ring.segment.description, ring.cursor
         self._is_filled_on_gpu = self.description.is_filled_on_gpu
-        self._claims = Claims(self, ring.cursor, ring.exporter, options.claims)
+        self._claims = Claims(self, ring.cursor, ring.exporter)
         self._waits = WriterWaits(ring, self.device, self.check_open)
         ring.let_readers_in()
 
@@ -124,10 +123,12 @@ class WriterCore(Core):
                 try:
                     loan = self._lend((len(array) - taken) // block_rows or 1, left)
                 except RingTimeout as error:
-                    raise RingTimeout(
+                    late = RingTimeout(
                         f"append took {taken:,} of {len(array):,} rows in {timeout:g} s. Then "
                         f"{error}"
-                    ) from None
+                    )
+                    late.rows_taken = taken
+                    raise late from None
                 loan.rows = 0
                 if time_ns is not None and (step is not None or not taken):
                     loan.drafts[0] = Draft(time_ns=time_ns + round(taken * (step or 0)))
@@ -147,12 +148,12 @@ class WriterCore(Core):
             self._send(loan)
 
     def skip(self, rows: int) -> None:
-        unsent = sum(loan.count for loan in self._claims.unsent) * self.description.shape[0]
+        unsent = sum(loan.rows for loan in self._claims.unsent)
         room = 2**63 - 1 - self._cursor.rows - self._cursor.dropped_rows - unsent
         if rows := arguments.check_count("rows", rows, 0, room):
             self.flush(None)
             self.repair = BEYOND_REPAIR
-            self._cursor.skip(rows)
+            self._claims.skip(rows)
             self.repair = None
 
     def set_counters(self, counters: Mapping[str, int]) -> None:
@@ -176,28 +177,26 @@ class WriterCore(Core):
 
     end_at_exit = abort
 
-    def tear_down(self) -> None:
-        try:
-            if self._ring.may_have_readers:
-                self._end_the_stream()
-        finally:
-            vars(self).pop("_claims", None)  # It would keep the GPU memory.
-            self._remainder = None
-            self._ring.close()
+    def let_go(self) -> None:
+        if hasattr(self, "_claims"):
+            self._claims.end_loans()
+            del self._claims  # It would keep the GPU memory.
+        self._remainder = None
+        self._ring.close()
 
-    def _end_the_stream(self) -> None:
+    def wind_down(self) -> None:
+        if not self._ring.may_have_readers:
+            return
         is_clean, was_meant_to_be = False, self._ends_cleanly and not self.is_damaged
-        try:
-            with suppress(DeviceError):
-                if was_meant_to_be:
-                    self.flush(None)
-                self._claims.cut_off(send_the_published=not self.is_damaged)
-                has_finished = self._waits.for_own_work(
-                    lambda: self._close_deadline if was_meant_to_be else 0.0
-                )
-                is_clean = has_finished and was_meant_to_be
-        finally:
-            self._cursor.end(cleanly=is_clean)
+        with suppress(DeviceError):
+            if was_meant_to_be:
+                self.flush(None)
+            self._claims.cut_off(send_the_published=not self.is_damaged)
+            has_finished = self._waits.for_own_work(
+                lambda: self._close_deadline if was_meant_to_be else 0.0
+            )
+            is_clean = has_finished and was_meant_to_be
+        self._cursor.end(cleanly=is_clean)
         if is_clean:
             with suppress(DeviceError):  # Every upload is done, so the readers lack nothing.
                 self._waits.for_releases(lambda: self._close_deadline)

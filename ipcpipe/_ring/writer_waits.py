@@ -53,7 +53,7 @@ class WriterWaits:
         while True:
             expired = self._waiter.expired()
             self._check_peers()
-            seated = len(self._cursor.readers.now.lossless)
+            seated = sum(reader.has_started() for reader in self._cursor.readers.now.lossless)
             if seated >= wanted:
                 return
             self._check_open()

@@ -60,10 +60,12 @@ def test_a_time_out_says_where_to_go_on(device, make_writer, make_reader):
     writer, reader = make_writer(device, slots=2), make_reader()
     ramp = np.arange(3 * ROWS, dtype="int32") // ROWS
     writer.append(ramp[:10])
-    with pytest.raises(ipcpipe.RingTimeout, match=r"took 2,038 of 3,062 rows.* 2 of 2 slots"):
+    with pytest.raises(
+        ipcpipe.RingTimeout, match=r"took 2,038 of 3,062 rows.* 2 of 2 slots"
+    ) as late:
         writer.append(ramp[10:], timeout=0)
     assert take(reader, 2) == [0, 1]
-    writer.append(ramp[writer.totals.rows :])
+    writer.append(ramp[10:][late.value.rows_taken :])
     assert take(reader, 1) == [2]
 
 

@@ -92,11 +92,58 @@ def test_an_ending_sends_what_was_published_behind_an_open_claim(
     blocks = [filled(writer, value) for value in range(3)]
     blocks[1].publish()
     getattr(writer, ending)()
-    assert described(itertools.islice(reader, 2)) == [(0, 0, []), (1, 0, [1])]
+    assert described(itertools.islice(reader, 2)) == [(0, 0, []), (1, ROWS, [1])]
+    assert reader.totals.dropped_rows == ROWS
     with pytest.raises(ipcpipe.EndOfStream if ending == "close" else ipcpipe.WriterLost):
         reader.receive(PATIENCE)
     with pytest.raises(ipcpipe.ClosedError):
         blocks[0].publish()
+
+
+def test_a_gap_comes_after_the_claims_made_before_it(device, make_writer, make_reader):
+    writer, reader = make_writer(device, slots=8, claims=3), make_reader()
+    first = filled(writer, 0)
+    send(writer, 1)
+    writer.skip(100)
+    last = filled(writer, 2)
+    writer.skip(5)
+    last.publish()
+    first.publish()
+    writer.close()
+    assert described(reader) == [(0, 0, [0]), (1, ROWS, [1]), (2, 2 * ROWS + 100, [2])]
+    assert reader.totals == writer.totals
+    assert reader.totals.dropped_rows == 105
+
+
+def test_with_one_claim_a_gap_comes_before_it(make_writer, make_reader):
+    writer, reader = make_writer("cpu"), make_reader()
+    with writer.claim():
+        writer.skip(7)
+    assert next(reader).offset == 7
+
+
+def test_a_batch_is_not_left_to_grow_while_the_writer_may_need_its_slots(make_writer, make_reader):
+    writer, reader = make_writer("cpu", claims=2), make_reader(batch=4, batch_wait=1000)
+    send(writer, 0, 1, 2)
+    filled(writer, 3)
+    assert reader.receive().count == 3
+
+
+def test_a_reader_that_will_time_out_and_release_is_waited_for(make_writer, make_reader, in_thread):
+    writer, reader = make_writer("cpu", slots=2, claims=2), make_reader()
+    send(writer, 0)
+    held, until_it_waits = reader.receive(), faults.reached(Point.READER_WAITING)
+    filled(writer, 1)
+    receiving = in_thread(reader.receive, 1000)
+    until_it_waits()
+
+    def give_up_and_release():
+        reader.stop()
+        receiving.exception(PATIENCE)
+        held.release()
+
+    faults.once(Point.WRITER_WAITING, give_up_and_release)
+    assert writer.claim().seq == 2
 
 
 def test_a_waiting_publish_still_covers_its_own_stream(cuda, make_writer, make_reader):

@@ -1,4 +1,4 @@
-"""Each end has at most 32 interprocess events, however deep the ring, and they can fail."""
+"""A reader has at most 32 interprocess events, however deep the ring, and events can fail."""
 
 import numpy as np
 import pytest
@@ -59,12 +59,23 @@ def test_a_whole_lap_of_uploads_can_be_queued(cuda, fill, make_writer, make_peer
     peer("reader = ipcpipe.attach(name)")
     send(writer, *range(40))
     uploads.stream.synchronize()
-    with uploads:  # Every event is now used again, before the reader has looked at any.
+    with uploads:
         send(writer, *range(40, 200), timeout=0)
         assert peer("take(reader, 40)") == list(range(40))
         with pytest.raises(PeerError, match="160 blocks still on their way"):
             peer("reader.receive(timeout=0)")
     assert peer("take(reader, 160)") == list(range(40, 200))
+
+
+def test_a_stuck_kernel_holds_back_no_earlier_block(cuda, make_writer, make_reader):
+    early, stuck = Gate(), Gate()
+    writer, reader = make_writer(cuda, slots=256, fill="device"), make_reader()
+    with stuck:
+        with early:
+            for value in range(41):
+                with (stuck if value == 40 else early).stream, writer.claim(0) as block:
+                    block.array.fill(value)
+        assert take(reader, 40) == list(range(40))
 
 
 def test_a_whole_lap_of_kernels_can_be_queued(cuda, make_writer, make_reader):

@@ -222,8 +222,7 @@ def test_a_create_leaves_no_ring(device, name):
             kept[:] = [error]
             raise
 
-    # Most of its steps are the same few lines, once for each of 65 semaphores.
-    for step in itertools.count(step=5 * STRIDE):
+    for step in itertools.count(step=STRIDE):
         results = []
         if not interrupt_at(step, lambda results=results: results.append(create())):
             break
@@ -231,6 +230,33 @@ def test_a_create_leaves_no_ring(device, name):
     kept.clear()
     results.pop().close()
     assert step > 300
+
+
+@pytest.mark.parametrize("which", ["reader", "writer"])
+def test_a_close_can_be_finished_by_another(device, which, name):
+    ends = {}
+    steps = every_place(lambda: ends[which].close(), 100)
+    with suppress(StopIteration):
+        while True:
+            with small_ring(name, device) as writer, ipcpipe.attach(name) as reader:
+                ends.update(reader=reader, writer=writer)
+                send(writer, 1)
+                assert value_of(next(reader).array) == 1
+                next(steps)
+                ends[which].close()
+                if which == "reader":
+                    assert ipcpipe.status(name).readers == ()
+                else:
+                    assert not files_of(name)
+                    with pytest.raises((ipcpipe.EndOfStream, ipcpipe.WriterLost)):
+                        reader.receive(PATIENCE)
+
+
+def test_enter_may_be_called_by_name(name):
+    writer = small_ring(name, "cpu").__enter__()
+    writer.claim().__enter__().discard()
+    with ExitStack() as stack:
+        assert stack.enter_context(writer) is writer
 
 
 def test_with_runs_no_python_between_the_loan_and_its_block(make_writer, make_reader):

@@ -45,6 +45,19 @@ def test_a_join_in_the_middle_of_a_publish(device, point, first, make_writer, ma
     assert [take(reader, 4) for reader in joined] == [list(range(first, first + 4))] * 2
 
 
+def test_a_reader_that_was_waited_for_misses_no_block(name, make_writer, make_reader):
+    writer = make_writer("cpu")
+
+    def look_for_it():
+        assert ipcpipe.status(name).readers == ()
+        with pytest.raises(ipcpipe.RingTimeout, match="0 of 1"):
+            writer.wait_for_readers(1, timeout=0)
+
+    faults.once(Point.TICKET_STORED, look_for_it)  # What is published now, it would miss.
+    make_reader()
+    writer.wait_for_readers(1, timeout=0)
+
+
 def test_freeing_a_dead_seat_spares_its_successor(make_writer, make_reader, make_peer):
     writer, peer, successors = make_writer("cpu", slots=1), make_peer(), []
     peer("reader = ipcpipe.attach(name)")

@@ -28,6 +28,13 @@ CONFIGURATIONS = {
         "a reader joins mid-stream, a dead reader is dropped, a successor reads, a death is seen, "
         "an abort is seen, the writer waits for a slot, a clean end",
     ),
+    "waits_for_readers": Configuration(
+        f"{LOSSLESS} WAITS_FOR_READERS", "a second lap, a clean end"
+    ),
+    "death_in_a_record": Configuration(
+        f"{READY_LOG} SEATED_FIRST WRITER_DIES BLOCKS=4",
+        "a block never arrives, an event is reused, a clean end",
+    ),
     "batches": Configuration(
         f"{LOSSLESS} SLOTS=3 BLOCKS=4 CLAIM_BLOCKS=2 OPEN_CLAIMS=2 DISCARDS=1 BATCH=2 HOLDS=2",
         "a claim of 2, 2 open claims, an empty block, a batch of 2, a release out of order, "
@@ -87,7 +94,7 @@ CONFIGURATIONS = {
         "a reader joins mid-stream, a second lap, a clean end",
     ),
     "ready_log": Configuration(
-        "SLOTS=3 EVENTS=2 BLOCKS=5",
+        "SLOTS=3 EVENTS=2 BLOCKS=5 ASKS_A_RECENT_RECORD",
         "the newest event is shared, an event is reused behind a backlog, every block is seen",
         model="ready_log",
     ),
@@ -107,6 +114,7 @@ REMOVALS = [
     ("JOIN_WRITER_FENCE", "joins_and_deaths", "torn_block"),
     ("JOIN_READER_FENCE", "joins_and_deaths", "torn_block"),
     ("JOIN_SECOND_LOOK", "joins_and_deaths", "torn_block"),
+    ("STARTED", "waits_for_readers", "lost_block"),
     ("LOSSY_CLAIM_FIRST", "lossy", "torn_block"),
     ("LOSSY_WRITER_FENCE", "lossy_weak_order", "torn_block"),
     ("LOSSY_WRITER_FENCE", "lossy_uploads", "torn_block"),
@@ -124,6 +132,7 @@ REMOVALS = [
     ("RECORD_IN_ONE_ORDER", "two_streams", "torn_block"),
     ("RECORD_BEHIND_PUT_OFF", "put_off_two_streams", "torn_block"),
     ("REUSE", "uploads_and_death", "lost_block"),
+    ("REUSE_PASS_THE_UNCOUNTED", "death_in_a_record", "lost_block"),
     ("FLAG_LOWERED_FIRST", "downloads", "torn_block"),
     ("FLAG_RAISED_LAST", "downloads", "torn_block"),
     ("FLAG_READ_AFTER_HEAD", "downloads", "torn_block"),
@@ -155,10 +164,4 @@ NOT_NEEDED_ON_X86 = {
     "lossy_reader": ("ring", f"{_PLAIN_LOSSY} WITHOUT_LOSSY_READER_FENCE"),
     "lossy_writer_with_plain_stores": ("ring", f"{_PLAIN_LOSSY} WITHOUT_LOSSY_WRITER_FENCE"),
     "import": ("import", "WITHOUT_IMPORT_WRITER_FENCE WITHOUT_IMPORT_READER_FENCE"),
-}
-
-# Where the code as it stands loses blocks. docs/model.md describes each.
-KNOWN_GAPS = {
-    "wait_for_readers": f"{LOSSLESS} WAITS_FOR_READERS",
-    "half_logged_record": f"{READY_LOG} SEATED_FIRST WRITER_DIES BLOCKS=4 OWES_WHEN_HALF_LOGGED",
 }

@@ -28,7 +28,7 @@
  * the writer was not in the middle of a record. Blocks that are still on their way are not owed.
  */
 
-mtype = { RECORDING, HALF_LOGGED };
+mtype = { RECORDING };
 mtype log_phase;
 byte owed;
 
@@ -46,16 +46,9 @@ inline owe_what_is_complete() {
     skip
 }
 
-/* A known gap in the code. If the writer dies between the last two stores of `log_record`, a
- * watcher takes the reused event for the oldest record, finds it pending, and looks no further.
- * So there, only the blocks below KNOWN_DONE are owed. -DOWES_WHEN_HALF_LOGGED shows the loss. */
 inline settle_what_the_log_owes() {
     if
     :: log_phase == 0 -> owe_what_is_complete()
-#ifndef OWES_WHEN_HALF_LOGGED
-    :: log_phase == HALF_LOGGED && stored[RECORDS(WRITER)] >= EVENTS ->
-        owed = min(owed, stored[KNOWN_DONE(WRITER)])
-#endif
     :: else
     fi;
     log_phase = 0
@@ -135,7 +128,6 @@ inline log_record(up_to, where) {
 #else
     record_event(number % EVENTS, where);
 #endif
-    enter_phase(HALF_LOGGED);
     store(STOPS(me, number % EVENTS), up_to);
     enter_phase(0);
     store(RECORDS(me), number + 1);
@@ -164,6 +156,22 @@ inline watch_log(whose, position, done) {
     yield_to(whose);
     done = max(done, load_from(whose, KNOWN_DONE(whose)));
     position = max(position, records - EVENTS);
+#ifdef ASKS_A_RECENT_RECORD
+    if
+    :: position + 1 < records ->
+        yield_to(whose);
+        covered = load_from(whose, STOPS(whose, event_of(records, 1)));
+        yield_to(whose);
+        if
+        :: may_be_done(whose, event_of(records, 1)) ->
+            position = records - 1;
+            done = max(done, covered)
+        :: may_be_pending(whose, event_of(records, 1))
+        fi;
+        covered = 0
+    :: true
+    fi;
+#endif
     do
     :: position < records ->
         yield_to(whose);
@@ -179,7 +187,17 @@ inline watch_log(whose, position, done) {
         :: covered > done ->
             yield_to(whose);
             if
+#ifdef WITHOUT_REUSE_PASS_THE_UNCOUNTED
             :: may_be_pending(whose, position % EVENTS) -> break
+#else
+            /* A count beyond the newest record's belongs to a record that is not yet counted. */
+            :: may_be_pending(whose, position % EVENTS) ->
+                yield_to(whose);
+                if
+                :: covered <= load_from(whose, STOPS(whose, event_of(records, 1))) -> break
+                :: else
+                fi
+#endif
             :: may_be_done(whose, position % EVENTS) -> done = covered
             fi
         :: else

@@ -23,25 +23,20 @@ inline release(followed) {
 #endif
 
 byte released, recorded;      /* Counts of blocks. The first is stored without the lock. */
-short timer_was_set_at = -1;  /* What `recorded` was then. */
 bit is_timer_set;
 
 /* The caller has the lock. */
 inline record_what_was_put_off() {
-    do
-    :: flushed = released;
-        if
-        :: flushed > recorded ->
-            aim_behind_the_followed();
-            log_record(flushed, target);
-            yield();
-            recorded = flushed;
-            flushed = 0;
-            target = 0;
-            yield()
-        :: else -> break
-        fi
-    od;
+    flushed = released;
+    if
+    :: flushed > recorded ->
+        aim_behind_the_followed();
+        log_record(flushed, target);
+        yield();
+        recorded = flushed;
+        target = 0
+    :: else
+    fi;
     flushed = 0
 }
 
@@ -68,14 +63,8 @@ inline put_the_record_off(kernels) {
     follow(kernels);
     yield();
     released = stop;
-    /* No yield here, because CPython changes threads only at a call or a loop. With one, a flush
-     * in between would leave the timer looking set for the next release, which then stalls. */
-    flushed = recorded;
-    if
-    :: flushed != timer_was_set_at -> yield(); is_timer_set = true; timer_was_set_at = flushed
-    :: else
-    fi;
-    flushed = 0;
+    yield();
+    is_timer_set = true;
     is_put_off = true
 }
 

@@ -46,6 +46,7 @@ inline join() {
 #if defined(SEATED_FIRST) || defined(WAITS_FOR_READERS)
     require(has_attached[me] || next == 0, lost_block);
     has_attached[me] = true;
+    wake_everyone();
 #endif
     reached_if(next > 0 && next < BLOCKS, "a reader joins mid-stream")
 }

@@ -19,7 +19,7 @@
 #ifndef BLOCKS  /* The length of the stream. */
 #define BLOCKS 3
 #endif
-#ifndef EVENTS  /* The code has min(slots, 32) for each log. */
+#ifndef EVENTS  /* The code has `slots` in the ready log, and min(slots, 32) in a release log. */
 #define EVENTS SLOTS
 #endif
 #ifndef STREAMS  /* How many streams a user queues kernels on: 1 or 2. */
@@ -68,6 +68,7 @@
  * ANNOUNCE_FIRST    A block is announced before its upload is queued, as for a resident kernel.
  * PUT_OFF_UPLOADS   An upload may wait for the next, to go as one.
  * PUT_OFF_RELEASES  A release's record may wait for the next, to cover both.
+ * ASKS_A_RECENT_RECORD  A watcher that is far behind may skip the records before a complete one.
  * STREAMING_STORES  The CPU fills slots with non-temporal stores, which pass its store buffer.
  * LOADS_PASS_COPY   A load may be done before the lossy copy that precedes it. x86 forbids this.
  * ALLOW_TORN_UPLOADS  Only what reaches a reader is checked, and not what each upload carries.

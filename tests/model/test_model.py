@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.model.checks import CONFIGURATIONS, KNOWN_GAPS, NOT_NEEDED_ON_X86, REMOVALS
+from tests.model.checks import CONFIGURATIONS, NOT_NEEDED_ON_X86, REMOVALS
 from tests.model.verifier import MISSING_TOOLS, MODELS, verify
 
 ROOT = MODELS.parent.parent
@@ -42,13 +42,6 @@ def test_the_model_fails_without_a_rule(rule, case, error, tmp_path):
 def test_some_fences_are_only_for_weaker_machines(case, tmp_path):
     verdict = verify(*NOT_NEEDED_ON_X86[case], tmp_path)
     assert verdict.error is None, verdict.report
-
-
-@needs_spin
-@pytest.mark.parametrize("case", KNOWN_GAPS)
-def test_a_known_gap_loses_blocks(case, tmp_path):
-    verdict = verify("ring", KNOWN_GAPS[case], tmp_path)
-    assert verdict.error == "lost_block", verdict.report
 
 
 @needs_spin

@@ -61,13 +61,18 @@ inline wait_for_room() {
     must_wait = false
 }
 
-/* A known gap in the code: this counts a reader from its ticket on, before it has chosen its first
- * block. What is published in between, the reader misses. */
+/* A reader that has its ticket but has not yet chosen its first block would miss what came next. */
+#ifdef WITHOUT_STARTED
+#define counts_as_attached(which) entry[which].is_seated
+#else
+#define counts_as_attached(which) (entry[which].is_seated && has_attached[which])
+#endif
+
 inline wait_for_readers() {
     do
     :: check_peers();
         if
-        :: entry[1].is_seated && entry[LOSSLESS_READERS].is_seated -> break
+        :: counts_as_attached(1) && counts_as_attached(LOSSLESS_READERS) -> break
         :: else -> pause()
         fi
     od;

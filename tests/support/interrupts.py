@@ -4,6 +4,9 @@ import dis
 import itertools
 import linecache
 import sys
+from collections import Counter
+
+_VISITS = 2  # A loop over 64 seats has nothing new to show after its first turns.
 
 
 def interrupt_at(step, call):
@@ -12,19 +15,22 @@ def interrupt_at(step, call):
     The places are the start of every line of the library's, and all those where Python really runs
     signal handlers: as a function starts, and as a C function returns.
     """
-    places = itertools.count()
+    places, visits = itertools.count(), Counter()
 
-    def visit(frame):
-        if _is_ours(frame) and next(places) == step:
+    def visit(frame, event):
+        place = frame.f_code, frame.f_lasti, event
+        visits[place] += 1
+        is_new = visits[place] <= _VISITS and _is_ours(frame) and not _is_leaving_a_with(frame)
+        if is_new and next(places) == step:
             raise KeyboardInterrupt
 
     def profile(frame, event, _):
-        if event in ("call", "c_return") and not _is_leaving_a_with(frame):
-            visit(frame)
+        if event in ("call", "c_return") and frame.f_globals["__name__"].startswith("ipcpipe"):
+            visit(frame, event)
 
     def trace(frame, event, _):
-        if event == "line" and not _is_leaving_a_with(frame):
-            visit(frame)
+        if event == "line":
+            visit(frame, event)
         return trace if frame.f_globals["__name__"].startswith("ipcpipe") else None
 
     sys.settrace(trace)
@@ -41,7 +47,7 @@ def interrupt_at(step, call):
 
 def _is_ours(frame):
     """Python throws away what a finaliser raises, and finalising a generator looks like a call."""
-    if not frame.f_globals["__name__"].startswith("ipcpipe") or frame.f_code.co_name == "<genexpr>":
+    if frame.f_code.co_name == "<genexpr>":
         return False
     while frame is not None:
         is_del = frame.f_code.co_name == "__del__" or (

@@ -5,7 +5,6 @@ from collections import deque
 import cupy
 import numpy as np
 
-from ..._protocol.layout import events_for
 from ..._protocol.records import RecordLog, RecordWatcher, private_log
 from ..._protocol.segment import Segment
 from ..cpu import copy_to_host
@@ -37,7 +36,7 @@ class DeviceFillExporter:
         self._downloads = _Downloads(ordinal, segment, exports)
         # Apart from the ready events, so that no published block waits for unpublished work.
         abandoned = LocalEvents(ordinal, 1)
-        self._abandoned = Recorder(CudaStreams(ordinal, None), private_log(), abandoned, 1)
+        self._abandoned = Recorder(CudaStreams(ordinal, None), private_log(1), abandoned, 1)
         # Arrays that queued copies still read, each with the block that it fills.
         self._sources: deque[tuple[int, GpuSource]] = deque()
         self._submitted = 0
@@ -112,7 +111,7 @@ class _Downloads:
         self.unpin = pin(self, ordinal, flags)
         self._raised_flags = Slab.allocate(ordinal, ring.slots)
         runtime.memsetAsync(self._raised_flags.address, 1, ring.slots, self._streams.own)
-        words, events = private_log(), LocalEvents(ordinal, events_for(ring.slots))
+        words, events = private_log(ring.slots), LocalEvents(ordinal, ring.slots)
         self.log = RecordLog(words, events, runtime.eventRecord, ring.slots)
         self._watcher = RecordWatcher(words, events)
 

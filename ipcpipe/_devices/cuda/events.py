@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from time import monotonic
+from weakref import WeakValueDictionary
 
 from ..interface import DeviceError
 from .context import NOT_READY, OUT_OF_MEMORY, CudaError, on_gpu, runtime, when_dropped
@@ -39,7 +40,8 @@ def _take(ordinal: int) -> tuple[int, bytes]:
             raise
         raise DeviceError(
             f"CUDA will give this process no more than its {len(_own_by_handle):,} interprocess "
-            "events, and each end of a ring takes up to 32. Close some, or use more processes"
+            "events. A writer takes one for each slot, and a reader up to 32. Close some, or use "
+            "fewer slots or more processes"
         ) from None
     _own_by_handle[handle] = event
     return event, handle
@@ -59,8 +61,7 @@ class ImportedEvents:
 
     def __init__(self, ordinal: int, handles: list[bytes]) -> None:
         self._ordinal, self._handles = ordinal, handles
-        self._opened: dict[bytes, int] = {}
-        self._destroy = when_dropped(self, ordinal, _destroy, self._opened.values())
+        self._imports: _Imports | None = _imports.setdefault(tuple(handles), _Imports(ordinal))
         self.are_our_own = all(handle in _own_by_handle for handle in handles)
         self.ids: Sequence[int] = [0] * len(handles)
         self.query: Callable[[int], int] = _always_pending
@@ -73,13 +74,13 @@ class ImportedEvents:
         return problem
 
     def close(self) -> None:
-        self._destroy()
+        self._imports = None
 
     def _find_problem(self) -> str | None:
-        if self.query is _always_pending:
+        if self.query is _always_pending and self._imports is not None:
             try:
                 with on_gpu(self._ordinal, "import an event"):
-                    self.ids = [self._open(handle) for handle in self._handles]
+                    self.ids = list(map(self._imports.open, self._handles))
             except DeviceError as error:
                 return str(error)
             self.query = runtime.eventQuery
@@ -89,12 +90,23 @@ class ImportedEvents:
                 return f"CUDA could not query an imported event ({CudaError(status)})"
         return None
 
-    def _open(self, handle: bytes) -> int:
+
+class _Imports:
+    """One peer's events, opened once for all of this process's readers."""
+
+    def __init__(self, ordinal: int) -> None:
+        self._opened: dict[bytes, int] = {}
+        when_dropped(self, ordinal, _destroy, self._opened.values())
+
+    def open(self, handle: bytes) -> int:
         if handle in _own_by_handle:  # CUDA cannot open a handle in the process that made it.
             return _own_by_handle[handle]
         if handle not in self._opened:
             self._opened[handle] = runtime.ipcOpenEventHandle(handle)
         return self._opened[handle]
+
+
+_imports: "WeakValueDictionary[tuple[bytes, ...], _Imports]" = WeakValueDictionary()
 
 
 def _always_pending(event: int) -> int:

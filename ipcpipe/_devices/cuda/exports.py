@@ -1,6 +1,5 @@
 """What every writer on a GPU has: pinned slots, a slab for readers to import, and ready events."""
 
-from ..._protocol.layout import events_for
 from ..._protocol.records import RecordWatcher
 from ..._protocol.segment import Segment
 from .context import runtime
@@ -22,7 +21,7 @@ class Exports:
         self.upload_stream = next(iter(self.streams.named), self.streams.own)
         self.slab = Slab.allocate_for_export(ordinal, payload.nbytes)
         self.host_address, self.device_address = payload.ctypes.data, self.slab.address
-        self.ready = ExportedEvents(ordinal, events_for(segment.description.slots))
+        self.ready = ExportedEvents(ordinal, segment.description.slots)
         self.ready_log = segment.ready_log()
         self.blocks_ready = RecordWatcher(self.ready_log, self.ready).blocks_done
         self.unpin = pin(self, ordinal, payload)

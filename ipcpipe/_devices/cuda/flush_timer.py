@@ -19,6 +19,7 @@ class FlushTimer:
         self._ordinal, self._seconds = ordinal, seconds
         self._orders: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._is_started = False
+        self.has_no_order = self._orders.empty  # If False, a flush is still to come.
 
     def set(self, flush: Callable[[], object]) -> None:
         """Have `flush` called within the timer's time, or once the GIL is free after that."""
@@ -29,7 +30,7 @@ class FlushTimer:
                 flush()
                 return
             self._is_started = True
-        if self._orders.empty():  # Otherwise a flush is still to come.
+        if self.has_no_order():
             self._orders.put(flush)
 
     def close(self) -> None:

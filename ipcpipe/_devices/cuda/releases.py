@@ -3,7 +3,7 @@
 import threading
 from time import monotonic
 
-from ..._protocol.layout import events_for
+from ..._protocol.layout import release_events_for
 from ..interface import Streams
 from .events import ExportedEvents
 from .flush_timer import FlushTimer
@@ -28,13 +28,12 @@ class Releases:
         self, streams: CudaStreams, log: memoryview, slots: int, *, may_merge: bool
     ) -> None:
         self._streams = streams
-        self._events = ExportedEvents(streams.ordinal, events_for(slots))
+        self._events = ExportedEvents(streams.ordinal, release_events_for(slots))
         self.handles = self._events.handles
         self._recorder = Recorder(streams, log, self._events, slots)
         self._most_blocks = min(slots // _RECORDS_PER_LAP, _MOST_BLOCKS) if may_merge else 0
         # Counts of blocks. Only the user's thread stores the first, and needs no lock for it.
         self._released = self._recorded = 0
-        self._timer_was_set_at = -1
         self._last_time = 0.0
         self._is_closed = False
         self._lock = threading.RLock()  # The collector may close a reader on the timer's thread.
@@ -47,10 +46,8 @@ class Releases:
         if is_quick and may_wait and streams and stop - self._recorded < self._most_blocks:
             self._recorder.follow(streams)
             self._released = stop
-            recorded = self._recorded  # Either we see a flush's count, or it sees ours.
-            if recorded != self._timer_was_set_at:
+            if self._timer.has_no_order():
                 self._timer.set(self.flush)
-                self._timer_was_set_at = recorded
             return False
         with self._lock:
             if not streams:
@@ -68,7 +65,7 @@ class Releases:
         if self._released <= self._recorded:
             return False
         with self._lock:
-            while (stop := self._released) > self._recorded and not self._is_closed:
+            if (stop := self._released) > self._recorded and not self._is_closed:
                 self._recorder.record_behind_the_followed(stop)
                 self._recorded = stop
         return True
