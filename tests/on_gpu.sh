@@ -9,9 +9,9 @@ export PYTHONPATH=$PWD:$PWD/services${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED
     2>&1 | tail -n 1 | grep . && exit 1
 
 failed=()
-for step in ${*:-tests alone chaos bench both_ways endurance udp peers resident spectrum block_costs}; do
+for step in ${*:-tests alone chaos bench both_ways endurance udp peers merging resident spectrum block_costs}; do
     case $step in
-        tests) command=(240 pytest -q --gpu -m 'not alone' -n 6 --dist worksteal --tb=short) ;;
+        tests) command=(300 pytest -q --gpu -m 'not alone' -n 8 --dist worksteal --tb=short) ;;
         alone) command=(120 pytest -q --gpu -m alone --tb=short -s) ;;
         chaos) command=(200 tests.faults.chaos --device cuda --kills "${KILLS:-100}") ;;
         bench) command=(120 ipcpipe bench --device cuda) ;;
@@ -19,6 +19,8 @@ for step in ${*:-tests alone chaos bench both_ways endurance udp peers resident 
         endurance) command=(200 benchmarks.endurance) ;;
         udp) command=(400 benchmarks.udp) ;;
         peers) command=(600 benchmarks.peers ${PEERS_OUTPUT:+--output "$PEERS_OUTPUT"}) ;;
+        merging) command=(60 benchmarks.peers --sizes 4096 1048576 --readers 1 4
+            --transports ipcpipe unmerged-uploads unmerged-releases) ;;
         resident) command=(60 benchmarks.resident) ;;
         spectrum) command=(60 benchmarks.spectrum) ;;
         block_costs) command=(60 benchmarks.block_costs) ;;

@@ -33,6 +33,11 @@ TRANSPORTS: dict[str, Callable[[int], Transport]] = {
     "iceoryx2": lambda _: with_iceoryx2.Samples(),
     "pyzmq": lambda _: with_zmq.Sockets(),
 }
+# To show what merging earns. They run only when they are named.
+EXPERIMENTS: dict[str, Callable[[int], Transport]] = {
+    "unmerged-uploads": lambda _: with_ipcpipe.without_merged_uploads(),
+    "unmerged-releases": lambda _: with_ipcpipe.without_merged_releases(),
+}
 SLOTS = {"ipcpipe-batch-1024": 1024}
 # Past these sizes a variant would show nothing new, or would take over 256 MiB.
 LARGEST = {"ipcpipe-batch": 1 << 20, "ipcpipe-batch-1024": 256 << 10, "ipcpipe-read-batch": 1 << 20}
@@ -49,7 +54,7 @@ def measure(transport: str, options: argparse.Namespace, note: Callable[..., Non
             note(nbytes, 0, [{"rate": rate} for rate in rates], hardware=hardware("cuda:0"))
         return
     counts = [1] if transport == "ipcpipe-spin" else options.readers
-    crew = Crew(TRANSPORTS[transport](max(counts)), max(counts))
+    crew = Crew((TRANSPORTS | EXPERIMENTS)[transport](max(counts)), max(counts))
     for nbytes in options.sizes:
         for readers in counts if nbytes <= LARGEST.get(transport, nbytes) else []:
             job = Job(
@@ -91,7 +96,9 @@ def in_a_process_group(transport: str, options: argparse.Namespace) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     everything = ["bare", *TRANSPORTS]
-    parser.add_argument("--transports", nargs="+", choices=everything, default=everything)
+    parser.add_argument(
+        "--transports", nargs="+", choices=[*everything, *EXPERIMENTS], default=everything
+    )
     sizes = [4 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20, 64 << 20]
     parser.add_argument("--sizes", nargs="+", type=int, default=sizes, help="in bytes")
     parser.add_argument("--readers", nargs="+", type=int, default=[1, 4, 8])
@@ -107,7 +114,7 @@ def main() -> None:
         options.output.write_text("")
         failed = [each for each in options.transports if not in_a_process_group(each, options)]
         results = report.load(options.output)
-    print(report.table(results))
+    print(report.tables(results))
     if options.plot:
         report.plot(results, options.plot)
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)

@@ -1,4 +1,4 @@
-"""The measurements as one table and one plot."""
+"""The measurements as tables and a plot."""
 
 import json
 from dataclasses import dataclass
@@ -41,11 +41,16 @@ def _transports(results: Results) -> list[str]:
     return list(dict.fromkeys(transport for transport, _, readers in results if readers))
 
 
-def table(results: Results) -> str:
+def tables(results: Results) -> str:
+    batched = [each for each in _transports(results) if "batch" in each]
+    single = [each for each in _transports(results) if each not in batched]
+    return "\n\n".join(_table(results, group) for group in (single, batched) if group)
+
+
+def _table(results: Results, transports: list[str]) -> str:
     """Each cell: GB/s and its spread, cores; then p50 / p99 in microseconds. The best is bold."""
-    transports = _transports(results)
     lines = [["Block", "Readers", "Bare copy", *transports], ["---"] * (3 + len(transports))]
-    for nbytes, readers in sorted({key[1:] for key in results if key[2]}):
+    for nbytes, readers in sorted({key[1:] for key in results if key[0] in transports}):
         row = [results.get((transport, nbytes, readers)) for transport in transports]
         bare = results.get(("bare", nbytes, 0))
         cells = [_cell(each, [other for other in row if other]) if each else "" for each in row]

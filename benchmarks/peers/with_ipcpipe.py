@@ -1,6 +1,7 @@
 """ipcpipe: block by block with its default settings, or in batches at one end or both."""
 
 from collections.abc import Iterator
+from importlib import import_module
 
 import ipcpipe
 
@@ -62,3 +63,13 @@ class BatchedRing:
             yield 0, 0
             for block in blocks:
                 yield block.array.data.ptr, block.count
+
+
+def without_merged_uploads() -> Ring:
+    import_module("ipcpipe._devices.cuda.uploads").BACKLOG_BYTES = 1 << 60
+    return Ring()
+
+
+def without_merged_releases() -> Ring:
+    import_module("ipcpipe._devices.cuda.releases").QUICK_SECONDS = 0
+    return Ring()

@@ -11,6 +11,9 @@ from .interface import Array, Streams, StreamTracker, cut_into_slots, host_rows
 
 
 class HostTracker:
+    def __init__(self) -> None:
+        self.follows_streams = False
+
     def note_current(self, streams: Streams) -> None:
         pass
 

@@ -36,6 +36,8 @@ def cut_into_slots(rows: Array, block_rows: int) -> list[Array]:
 class StreamTracker(Protocol):
     """Collects the streams that a block's release or publish must cover."""
 
+    follows_streams: bool  # False for host memory, where the calls below do nothing.
+
     def note_current(self, streams: Streams) -> None: ...
     def note(self, streams: Streams, stream: object) -> None: ...
     def complete(self, streams: Streams) -> None:

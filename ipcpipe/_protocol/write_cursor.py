@@ -134,7 +134,8 @@ class WriteCursor:
         self._gap = 0
         words[ROWS] = self.rows = self.rows + rows
         if notes is not None:
-            self.missing_rows += sum(each.missing_rows for each in notes.by_block.values())
+            for each in notes.by_block.values():
+                self.missing_rows += each.missing_rows
             words[MISSING_ROWS] = self.missing_rows
         if self._has_download_flags:
             lower_download_flags(self._segment, slot, count)  # FLAG: before the head.

@@ -28,7 +28,8 @@ class Block(Enterable):
         loan = self._loan
         if loan.array is None:
             self._check_lent()
-        loan.tracker.note_current(loan.streams)
+        if loan.tracker.follows_streams:
+            loan.tracker.note_current(loan.streams)
         return loan.array
 
     def use_stream(self, stream: object) -> None:

@@ -47,21 +47,23 @@ class Claims:
 
     def lend(self, first: int, most: int) -> WriteLoan:
         """Claim up to `most` of the blocks that the cursor has found free."""
-        slot, exporter = first % self._slots, self._exporter
-        count = 1 if most == 1 else min(most, self._cursor.free_until - first, self._slots - slot)
-        rows = count * self._block_rows
-        if count == 1:
-            array = exporter.views[slot]
+        slot, exporter, loan = first % self._slots, self._exporter, WriteLoan()
+        if most == 1:
+            count, loan.rows, loan.array = 1, self._block_rows, exporter.views[slot]
         else:
-            array = exporter.all_rows[slot * self._block_rows : slot * self._block_rows + rows]
+            count = min(most, self._cursor.free_until - first, self._slots - slot)
+            start, loan.rows = slot * self._block_rows, count * self._block_rows
+            loan.array = exporter.all_rows[start : start + loan.rows]
+        loan.owner, loan.first, loan.count = self._owner, first, count
+        loan.tracker, loan.streams, loan.drafts = exporter.tracker, {}, {}
+        loan.loss_mask = loan.notes = loan.fate = None
         self._cursor.claim(first + count)
-        loan = WriteLoan(self._owner, first, count, array, rows, exporter.tracker)
         self.unsent.append(loan)
         return loan
 
     def withdraw(self, first: int) -> None:
         """Undo `lend`, however far it got."""
-        if self.unsent and self.unsent[-1].first == first and self.unsent[-1].count:
+        if self.unsent and self.unsent[-1].first == first and self.unsent[-1].fate is None:
             self.end_unsent(self.unsent[-1], Fate.DISCARDED)
 
     def publish(self, loan: WriteLoan) -> None:
@@ -74,10 +76,7 @@ class Claims:
             return
         used = blocks_for(loan.rows, self._ring)
         if used < loan.count:
-            rest = WriteLoan(
-                self._owner, loan.first + used, loan.count - used, None, 0, loan.tracker
-            )
-            rest.fate = Fate.DISCARDED
+            rest = _placeholder(loan.first + used, loan.count - used, 0, Fate.DISCARDED)
             unsent.insert(unsent.index(loan) + 1, rest)
             self._abandon(loan)
         self._send_what_is_due()
@@ -94,9 +93,7 @@ class Claims:
         if self._most == 1 or not self.unsent:
             self._cursor.skip(rows)
             return
-        gap = WriteLoan(self._owner, self._stop(), 0, None, rows, self._exporter.tracker)
-        gap.fate = Fate.GAP
-        self.unsent.append(gap)
+        self.unsent.append(_placeholder(self._stop(), 0, rows, Fate.GAP))
 
     def cut_off(self, *, send_the_published: bool) -> None:
         """End every open claim, as the writer closes."""
@@ -155,3 +152,10 @@ class Claims:
         cursor.notify()
         if self._is_filled_on_gpu and cursor.readers.now.has_cpu_reader:
             self._exporter.download(first, first + count, nbytes)
+
+
+def _placeholder(first: int, count: int, rows: int, fate: Fate) -> WriteLoan:
+    """Keeps a place among the claims, for unused slots or for a gap. No user ever has it."""
+    loan = WriteLoan()
+    loan.first, loan.count, loan.rows, loan.fate = first, count, rows, fate
+    return loan

@@ -64,31 +64,23 @@ class Draft:
 
 
 class WriteLoan:
+    """`Claims` fills in the fields, since an `__init__` would add 4% to a block's cost."""
+
     __slots__ = (
         *("array", "count", "drafts", "fate", "first", "loss_mask"),
         *("notes", "owner", "rows", "streams", "tracker"),
     )
-
-    def __init__(
-        self,
-        owner: WritingOwner,
-        first: int,
-        count: int,
-        array: Array,
-        rows: int,
-        tracker: StreamTracker,
-    ) -> None:
-        self.owner = owner
-        self.first = first
-        self.count = count
-        self.array = array
-        self.rows = rows  # How many to publish.
-        self.tracker = tracker
-        self.streams: Streams = {}
-        self.drafts: dict[int, Draft] = {}  # By place in the claim.
-        self.loss_mask: NDArray[np.bool_] | None = None
-        self.notes: Notes | None = None  # Those two, checked and encoded.
-        self.fate: Fate | None = None
+    owner: WritingOwner
+    first: int
+    count: int
+    rows: int  # How many to publish.
+    array: Array
+    tracker: StreamTracker
+    streams: Streams
+    drafts: dict[int, Draft]  # By place in the claim.
+    loss_mask: NDArray[np.bool_] | None
+    notes: Notes | None  # Those two, checked and encoded.
+    fate: Fate | None
 
 
 class Counts(NamedTuple):

@@ -13,6 +13,7 @@ from .arguments import check_time, encode_metadata
 from .loans import Draft
 
 _NOTHING_SET = Draft()
+_as_named = tuple.__new__  # A NamedTuple's own constructor is a Python function, and slow.
 
 
 def blocks_for(rows: int, ring: Description) -> int:
@@ -61,6 +62,11 @@ def encode_notes(
     drafts: dict[int, Draft], mask: NDArray[np.bool_] | None, rows: int, ring: Description
 ) -> Notes:
     """For the blocks that `rows` reaches. Raises ValueError or TypeError, and changes nothing."""
+    draft = drafts.get(0, _NOTHING_SET)
+    if mask is None and rows <= ring.shape[0] and not draft.missing_rows:
+        # The usual case: what the rest would come to, several times faster.
+        metadata = encode_metadata(draft.metadata, BLOCK_METADATA_BYTES)
+        return _as_named(Notes, ({0: _as_named(Note, (0, draft.time_ns, metadata, b""))}, None))
     count, by_block = blocks_for(rows, ring), {}
     masks = {} if mask is None else _cut_mask(mask, rows, ring)
     for place in {*drafts, *masks} if masks else drafts:

@@ -14,7 +14,6 @@ from .._protocol.layout import MAX_SLOTS
 from .._shm.names import check_name
 from . import arguments
 from .endpoint import Endpoint
-from .loans import Draft
 from .write_block import WriteBlock
 from .writer_core import CreateOptions, WriterCore
 
@@ -140,8 +139,8 @@ class Writer(Endpoint):
         It first sends any rows that `append` has left. Raises RingTimeout, or ValueError or
         TypeError for a wrong array or field, and then sends nothing of `array`.
         """
-        draft = Draft(missing_rows, time_ns, metadata)
-        self._core.call(self._core.write, (array, timeout, draft, loss_mask))
+        request = array, timeout, missing_rows, time_ns, metadata, loss_mask
+        self._core.call(self._core.write, request)
 
     def append(
         self, array: Any, timeout: float | None = None, *, time_ns: int | None = None

@@ -6,6 +6,8 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._devices import as_array
 from .._devices.interface import Array, Device, DeviceError
 from .._errors import ClosedError, RingError, RingTimeout
@@ -51,7 +53,7 @@ class WriterCore(Core):
         except DeviceError as error:
             raise RingError(f"ring {self.name!r} cannot be made: {error}.") from None
         self.description, self._cursor = ring.segment.description, ring.cursor
-        self._is_filled_on_gpu = self.description.is_filled_on_gpu
+        self._dtype = np.dtype(self.description.dtype)
         self._claims = Claims(self, ring.cursor, ring.exporter)
         self._waits = WriterWaits(ring, self.device, self.check_open)
         ring.let_readers_in()
@@ -79,7 +81,7 @@ class WriterCore(Core):
             raise ClosedError(f"block {loan.first} was published or discarded by another thread")
         if loan.drafts or loan.loss_mask is not None:
             loan.notes = encode_notes(loan.drafts, loan.loss_mask, loan.rows, self.description)
-        if self._is_filled_on_gpu:
+        if loan.tracker.follows_streams:
             loan.tracker.complete(loan.streams)
         self.repair = BEYOND_REPAIR
         self._claims.publish(loan)
@@ -91,20 +93,21 @@ class WriterCore(Core):
             self._claims.end_unsent(loan, Fate.DISCARDED)
             self.repair = None
 
-    def write(self, request: tuple[Any, float | None, Draft, Any]) -> None:
-        source, timeout, draft, mask = request
+    def write(self, request: tuple[Any, float | None, Any, Any, Any, Any]) -> None:
+        source, timeout, missing_rows, time_ns, metadata, mask = request
         array, ring = self._check_array(source), self.description
         if len(array) > ring.shape[0]:
             raise self._wrong_shape(array)
-        timeout = arguments.check_timeout(timeout)
-        draft.missing_rows = arguments.check_count(
-            "missing_rows", draft.missing_rows, 0, len(array)
-        )
-        draft.time_ns = arguments.check_time(draft.time_ns)
-        notes, has_fields = None, draft.time_ns is not None or draft.metadata is not None
-        if has_fields or draft.missing_rows or mask is not None:
+        if timeout is not None:
+            timeout = arguments.check_timeout(timeout)
+        if missing_rows or type(missing_rows) is not int:
+            missing_rows = arguments.check_count("missing_rows", missing_rows, 0, len(array))
+        notes = None
+        if missing_rows or time_ns is not None or metadata is not None or mask is not None:
+            draft = Draft(missing_rows, arguments.check_time(time_ns), metadata)
             notes = encode_notes({0: draft}, check_loss_mask(mask, ring, 1), len(array), ring)
-        self.flush(None)
+        if self._remainder is not None:
+            self.flush(None)
         loan = self._lend(1, timeout)
         loan.rows, loan.notes = 0, notes
         self._copy_in(loan, array)
@@ -229,7 +232,7 @@ class WriterCore(Core):
 
     def _check_array(self, source: Any) -> Array:
         array, ring = as_array(source), self.description
-        if array.dtype != ring.dtype:
+        if array.dtype != self._dtype:
             raise TypeError(
                 f"ring {self.name!r} holds {ring.dtype}, not {array.dtype}. Convert with astype."
             )

@@ -31,7 +31,7 @@ class CudaStreams:
 
     def __init__(self, ordinal: int, named: object) -> None:
         self.named: Streams = {} if named is None else {stream_handle(named): named}
-        self.ordinal = ordinal
+        self.ordinal, self.follows_streams = ordinal, True
         self.own: int = runtime.streamCreateWithFlags(runtime.streamNonBlocking)
         when_dropped(self, ordinal, runtime.streamDestroy, self.own)
         self._events = LocalEvents(ordinal, 1)
