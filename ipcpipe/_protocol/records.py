@@ -115,33 +115,45 @@ class RecordWatcher:
 
     def blocks_done(self) -> int:
         """Every block below the result is done. It never goes down."""
-        words, size, number, done = self._words, self._size, self._number, self._done
-        records = words[RECORDS]
-        keep_order()
-        known_done = words[KNOWN_DONE]
-        if known_done > done:
-            done = known_done
-        if number < records - size:
-            number = records - size
-        if records - number > _FAR_BEHIND:  # One recent record may vouch for all before it.
-            recent = records - _FAR_BEHIND // 2
-            stop = words[STOPS + recent % size]
+        words = self._words
+        newest = words[RECORDS] - 1
+        if newest >= 0:  # The newest record vouches for all, and on a quiet ring is the only news.
+            index = newest % self._size
             keep_order()
-            if not self._events.query(self._events.ids[recent % size]):
+            stop = words[STOPS + index]
+            keep_order()  # RECORD: the count first, and then the event.
+            if stop <= self._done:
+                return self._done
+            if not self._events.query(self._events.ids[index]):
+                self._done, self._number = stop, newest
+                return stop
+            if self._number == newest and self._done >= words[KNOWN_DONE]:
+                return self._done
+        return self._look_at_older_records(newest)
+
+    def _look_at_older_records(self, newest: int) -> int:
+        words, size = self._words, self._size
+        done = max(self._done, words[KNOWN_DONE])
+        number = max(self._number, newest + 1 - size)
+        if newest - number > _FAR_BEHIND:  # A recent record may save asking about those before it.
+            recent = newest - _FAR_BEHIND // 2
+            if (stop := self._count_if_complete(recent)) is not None:
                 number, done = recent, max(done, stop)
-        while number < records:
-            stop = words[STOPS + number % size]
-            if stop > done:
-                keep_order()  # RECORD: the count first, and then the event.
-                if not self._events.query(self._events.ids[number % size]):
-                    done = stop
-                elif stop <= words[STOPS + (records - 1) % size]:
+        while number < newest:
+            if words[STOPS + number % size] > done:
+                if (stop := self._count_if_complete(number)) is not None:
+                    done = max(done, stop)
+                elif words[STOPS + number % size] <= words[STOPS + newest % size]:
                     break
                 # Otherwise the oldest event has a record that is newer than all, and is not yet
                 # counted. If its owner has just died it never completes, but the rest may have.
-            if number + 1 == records:  # The newest may yet be extended, so stay on it.
-                break
             number += 1
         self._done = done
         self._number = number
         return done
+
+    def _count_if_complete(self, number: int) -> int | None:
+        index = number % self._size
+        stop = self._words[STOPS + index]
+        keep_order()  # RECORD, as above.
+        return None if self._events.query(self._events.ids[index]) else stop
