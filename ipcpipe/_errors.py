@@ -2,9 +2,13 @@
 
 
 class RingError(Exception):
-    """The base of every error about a ring. Bad arguments are ValueError or TypeError."""
+    """The base of every error about a ring. Bad arguments are ValueError or TypeError.
+
+    From `append`, `rows_taken` says how many of the array's rows were taken before it.
+    """
 
     __module__ = "ipcpipe"
+    rows_taken = 0
 
 
 class EndOfStream(RingError):
@@ -38,7 +42,6 @@ class ClosedError(RingError):
 
 
 class RingTimeout(RingError, TimeoutError):
-    """A wait ran out of time. From `append`, `rows_taken` says how much of the array has gone."""
+    """A wait ran out of time. It names the peer that was waited for, and is a TimeoutError too."""
 
     __module__ = "ipcpipe"
-    rows_taken = 0

@@ -127,7 +127,7 @@ def read_seat(segment: Segment, index: int, ticket: int) -> tuple[SeatInfo, list
 
 
 def has_started(segment: Segment, index: int, ticket: int) -> bool:
-    """Whether the holder of `ticket` is sure to get every block that is published from now on."""
+    """STARTED: whether the holder of `ticket` will get every block published from now on."""
     return segment.words[seat_word(index, layout.STARTED_TICKET)] == ticket
 
 

@@ -169,7 +169,7 @@ class WriteCursor:
         """Tell the readers how the stream ended, and free the name. The first call decides."""
         if self._words[layout.STATE] not in (layout.CLOSED, layout.ABORTED):
             reach(Point.BEFORE_END_STATE)
-            keep_order()
+            keep_order()  # ENDING: the head, then the state, and only then the lock goes.
             self._words[layout.STATE] = layout.CLOSED if cleanly else layout.ABORTED
         fence()  # IMPORT: either a joiner sees this state, or we see its lock.
         reach(Point.END_STATE_STORED)

@@ -66,13 +66,14 @@ class Core:
         self.repair: Repair | None = None  # What to do if the call in progress fails now.
         self._turn: dict[int, tuple[object]] = {}  # Key 0: the call in progress, and its thread.
         self._thread: object = None
-        self._teardown_owed = self._has_wound_down = self._torn_down = False
+        self.may_let_go = False  # Until `wind_down` sets it, an interrupted `close` starts again.
+        self._teardown_owed = self._torn_down = False
 
     def totals(self) -> Totals:
         raise NotImplementedError
 
     def wind_down(self) -> None:
-        """The part of closing that waits. It is tried once."""
+        """The part of closing that waits. It sets `may_let_go`."""
         raise NotImplementedError
 
     def let_go(self) -> None:
@@ -174,12 +175,11 @@ class Core:
 
     def _tear_down_once(self) -> None:
         try:
-            if not self._has_wound_down:
+            if not self.may_let_go:
                 with self.device.beside_any_capture():
-                    self._has_wound_down = True
                     self.wind_down()
         finally:
-            if self._has_wound_down:  # Otherwise nothing has changed, and `close` can start again.
+            if self.may_let_go:
                 with self.device.beside_any_capture():
                     self.let_go()
                 self._torn_down, self.repair = True, None

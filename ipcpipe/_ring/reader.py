@@ -124,7 +124,8 @@ class Reader(Endpoint):
     def close(self) -> None:
         """Release every block, wait for the work queued on them, and leave the ring.
 
-        It may be repeated. A `receive` that waits in another thread raises ClosedError.
+        It may be repeated. A `receive` that waits in another thread raises ClosedError. If Ctrl-C
+        cuts it short, the reader keeps its slots until it is closed again or the process ends.
 
             reader = ipcpipe.attach("rx")
             try:

@@ -80,6 +80,7 @@ class ReaderCore(Core):
         with suppress(DeviceError):  # A failed context runs nothing more.
             for lender in self._open_lenders():
                 self._settle(lender)
+        self.may_let_go = True  # Any sooner, and the writer could refill slots under our kernels.
 
     def let_go(self) -> None:
         for lender in self._open_lenders():

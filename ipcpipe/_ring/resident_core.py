@@ -111,6 +111,7 @@ class ResidentCore(Core):
         self.close()
 
     def wind_down(self) -> None:
+        self.may_let_go = True
         self.stop()
         if not self._ended.wait(GRACE_SECONDS):
             raise RingError(

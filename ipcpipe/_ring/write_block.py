@@ -199,7 +199,8 @@ class WriteBlock(Block):
     def discard(self) -> None:
         """Give the slots back unsent. It never waits, and does nothing once the claim has ended.
 
-        If a later claim is published, readers get empty blocks in this one's place.
+        If a later claim is published, or rows were skipped after it, readers get empty blocks in
+        this one's place.
 
             block = writer.claim()
             if not source.read_into(block.array):

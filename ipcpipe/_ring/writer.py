@@ -157,7 +157,7 @@ class Writer(Endpoint):
             their times from it and the `sample_rate` in the ring's metadata, if there is one.
 
         Rows that do not fill a block stay unsent until the next `append`, `write`, `skip`, `flush`
-        or `close`. After a RingTimeout, go on from `array[error.rows_taken :]`.
+        or `close`. After any RingError, go on from `array[error.rows_taken :]`.
         Raises ValueError or TypeError for a wrong array.
         """
         self._core.call(self._core.append, (array, timeout, time_ns))
@@ -205,9 +205,9 @@ class Writer(Endpoint):
     def close(self, timeout: float | None = None) -> None:
         """End the stream, free the name, and wait for lossless readers to release every block.
 
-        Rows that `append` has left are sent, and open claims are discarded. If one thread both
-        writes and reads a ring, this would wait for itself for ever, so without a `timeout` it
-        skips that thread's own readers.
+        Rows that `append` has left are sent. Open claims are not, and if a later one was published,
+        their rows count as dropped. If one thread both writes and reads a ring, this would wait for
+        itself for ever, so without a `timeout` it skips that thread's own readers.
 
         After a RingTimeout the writer is closed all the same, and the readers can still finish.
         Raises RingError if the writer's own GPU work fails, and readers then see a crash. It may be

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._devices import as_array
 from .._devices.interface import Array, Device, DeviceError
-from .._errors import ClosedError, RingError, RingTimeout
+from .._errors import ClosedError, RingError
 from .._protocol import layout
 from .._protocol.description import Description
 from . import arguments
@@ -125,13 +125,10 @@ class WriterCore(Core):
                 left = None if timeout is None else max(0.0, deadline - monotonic())
                 try:
                     loan = self._lend((len(array) - taken) // block_rows or 1, left)
-                except RingTimeout as error:
-                    late = RingTimeout(
-                        f"append took {taken:,} of {len(array):,} rows in {timeout:g} s. Then "
-                        f"{error}"
-                    )
-                    late.rows_taken = taken
-                    raise late from None
+                except RingError as error:
+                    error.rows_taken = taken
+                    error.args = (f"append took {taken:,} of {len(array):,} rows. Then {error}",)
+                    raise
                 loan.rows = 0
                 if time_ns is not None and (step is not None or not taken):
                     loan.drafts[0] = Draft(time_ns=time_ns + round(taken * (step or 0)))
@@ -188,6 +185,7 @@ class WriterCore(Core):
         self._ring.close()
 
     def wind_down(self) -> None:
+        self.may_let_go = True  # If this is cut short before the end is marked, that aborts.
         if not self._ring.may_have_readers:
             return
         is_clean, was_meant_to_be = False, self._ends_cleanly and not self.is_damaged

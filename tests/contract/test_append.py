@@ -80,6 +80,13 @@ def test_each_block_gets_the_time_of_its_own_first_row(rate, make_writer, make_r
     assert [b.time_ns if b.time_known else None for b in reader] == [0, *later, None]
 
 
+def test_an_append_behind_an_open_claim_says_how_far_it_got(make_writer):
+    writer = make_writer("cpu", claims=2)
+    with writer.claim(), pytest.raises(ipcpipe.RingError, match="would wait on itself") as refusal:
+        writer.append(full(1, 5 * ROWS))
+    assert refusal.value.rows_taken == writer.totals.rows - ROWS == 3 * ROWS
+
+
 def test_a_refused_append_changes_nothing(make_writer, make_reader):
     writer, reader = make_writer("cpu"), make_reader()
     for array in (np.zeros(5, "int64"), np.zeros((5, 1), "int32"), np.int32(1)):

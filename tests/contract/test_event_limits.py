@@ -39,6 +39,18 @@ def test_the_most_slots_with_the_most_readers(cuda, processes, make_writer, make
     assert [peer.result() for peer in peers] == [[[total] * each, 0]] * processes
 
 
+def test_a_process_imports_the_writers_events_once(cuda, make_writer, make_peer):
+    make_writer(cuda, slots=100)
+    opened = make_peer()("""
+        runtime, opened = gpu.cupy().cuda.runtime, []
+        real = runtime.ipcOpenEventHandle
+        runtime.ipcOpenEventHandle = lambda handle: opened.append(handle) or real(handle)
+        readers = [ipcpipe.attach(name) for _ in range(5)]
+        len(opened)
+    """)
+    assert opened == 100
+
+
 def test_running_out_of_events_is_explained(cuda, name, make_writer, make_peer):
     make_writer(cuda, slots=64)
     with pytest.raises(PeerError, match=r"RingError.*interprocess events.*more processes"):

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 import ipcpipe
+from ipcpipe._devices.interface import DeviceError
 from tests.support import faults, gpu
 from tests.support.faults import Point
 from tests.support.interrupts import interrupt_at
@@ -259,14 +260,13 @@ def test_a_reader_that_has_left_records_nothing_more(runs, full_ring):
     take(reader, 1)
     (timer,) = [each for each in set(threading.enumerate()) - before if "timer" in each.name]
 
-    def ctrl_c(_):  # So that the release is still unrecorded as the seat is left.
+    def fail(_):  # So that the release is still unrecorded as the seat is left.
         faults.always(Point.EVENT_RECORDED, runs.records.append)
-        raise KeyboardInterrupt
+        raise DeviceError
 
-    faults.always(Point.EVENT_RECORDED, ctrl_c)
+    faults.always(Point.EVENT_RECORDED, fail)
     faults.once(Point.SEAT_LEFT, lambda: (runs.timer.set(), timer.join(PATIENCE)))
-    with pytest.raises(KeyboardInterrupt):
-        reader.close()
+    reader.close()
     assert not runs.records
 
 

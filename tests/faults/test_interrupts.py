@@ -1,6 +1,7 @@
 """Ctrl-C at every line of a call, one line after another."""
 
 import itertools
+import signal
 import sys
 from contextlib import ExitStack, suppress
 
@@ -250,6 +251,24 @@ def test_a_close_can_be_finished_by_another(device, which, name):
                     assert not files_of(name)
                     with pytest.raises((ipcpipe.EndOfStream, ipcpipe.WriterLost)):
                         reader.receive(PATIENCE)
+
+
+def test_an_interrupted_close_keeps_the_slots_that_kernels_still_read(
+    cuda, make_writer, make_reader
+):
+    gate, writer, reader = gpu.Gate(), make_writer(cuda, slots=1), make_reader()
+    send(writer, 1)
+    with gate:
+        with gate.stream:
+            seen = gpu.snapshot(reader.receive(PATIENCE).array)
+        faults.once(Point.READER_WAITING_FOR_KERNELS, lambda: signal.default_int_handler(2, None))
+        with pytest.raises(KeyboardInterrupt):
+            reader.close()
+        with pytest.raises(ipcpipe.RingTimeout, match="queued GPU work"):
+            writer.claim(timeout=0)
+    reader.close()
+    send(writer, 2, 3)
+    assert value_of(seen) == 1
 
 
 def test_enter_may_be_called_by_name(name):

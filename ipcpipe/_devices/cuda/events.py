@@ -102,7 +102,9 @@ class _Imports:
         if handle in _own_by_handle:  # CUDA cannot open a handle in the process that made it.
             return _own_by_handle[handle]
         if handle not in self._opened:
-            self._opened[handle] = runtime.ipcOpenEventHandle(handle)
+            event = runtime.ipcOpenEventHandle(handle)
+            if self._opened.setdefault(handle, event) != event:  # Another thread was quicker.
+                runtime.eventDestroy(event)
         return self._opened[handle]
 
 
