@@ -28,6 +28,7 @@ TRANSPORTS: dict[str, Callable[[int], Transport]] = {
     "ipcpipe-batch": lambda _: with_ipcpipe.BatchedRing(writer_too=True),
     "ipcpipe-batch-1024": lambda _: with_ipcpipe.BatchedRing(writer_too=True),
     "ipcpipe-read-batch": lambda _: with_ipcpipe.BatchedRing(writer_too=False),
+    "ipcpipe-read-batch-1ms": lambda _: with_ipcpipe.BatchedRing(writer_too=False, batch_wait=1e-3),
     "torch-ring": with_torch.SharedRing,
     "torch-queue": with_torch.TensorQueue,
     "iceoryx2": lambda _: with_iceoryx2.Samples(),
@@ -40,7 +41,9 @@ EXPERIMENTS: dict[str, Callable[[int], Transport]] = {
 }
 SLOTS = {"ipcpipe-batch-1024": 1024}
 # Past these sizes a variant would show nothing new, or would take over 256 MiB.
-LARGEST = {"ipcpipe-batch": 1 << 20, "ipcpipe-batch-1024": 256 << 10, "ipcpipe-read-batch": 1 << 20}
+LARGEST = {name: 1 << 20 for name in TRANSPORTS if "batch" in name} | dict.fromkeys(
+    SLOTS, 256 << 10
+)
 
 
 def measure(transport: str, options: argparse.Namespace, note: Callable[..., None]) -> None:

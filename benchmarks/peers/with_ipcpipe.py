@@ -55,11 +55,12 @@ class Ring:
 
 
 class BatchedRing:
-    def __init__(self, *, writer_too: bool) -> None:
+    def __init__(self, *, writer_too: bool, batch_wait: float = 0) -> None:
+        self._options = {"batch": BATCH, "batch_wait": batch_wait}
         self.sender = BatchSender if writer_too else Sender
 
     def blocks(self, job: Job, reader: int) -> Iterator[tuple[int, int]]:
-        with ipcpipe.attach(job.name, timeout=30, batch=BATCH) as blocks:
+        with ipcpipe.attach(job.name, timeout=30, **self._options) as blocks:
             yield 0, 0
             for block in blocks:
                 yield block.array.data.ptr, block.count

@@ -115,45 +115,45 @@ class RecordWatcher:
 
     def blocks_done(self) -> int:
         """Every block below the result is done. It never goes down."""
-        words = self._words
+        words, size, events = self._words, self._size, self._events
+        done = self._done
         newest = words[RECORDS] - 1
-        if newest >= 0:  # The newest record vouches for all, and on a quiet ring is the only news.
-            index = newest % self._size
-            keep_order()
-            stop = words[STOPS + index]
+        keep_order()
+        # A recent record vouches for all before it. On a quiet ring the newest is the only news.
+        behind = newest - self._number
+        if newest >= 0 and (behind <= 1 or behind > _FAR_BEHIND):
+            recent = newest if behind <= 1 else newest - _FAR_BEHIND // 2
+            stop = words[STOPS + recent % size]
             keep_order()  # RECORD: the count first, and then the event.
-            if stop <= self._done:
-                return self._done
-            if not self._events.query(self._events.ids[index]):
-                self._done, self._number = stop, newest
-                return stop
-            if self._number == newest and self._done >= words[KNOWN_DONE]:
-                return self._done
-        return self._look_at_older_records(newest)
+            if stop <= done or not events.query(events.ids[recent % size]):
+                self._done = done = stop if stop > done else done
+                self._number = recent
+                if recent == newest:
+                    return done
+            elif not behind and done >= words[KNOWN_DONE]:  # It is the only one still pending.
+                return done
+        return self._ask_in_order(newest)
 
-    def _look_at_older_records(self, newest: int) -> int:
-        words, size = self._words, self._size
-        done = max(self._done, words[KNOWN_DONE])
-        number = max(self._number, newest + 1 - size)
-        if newest - number > _FAR_BEHIND:  # A recent record may save asking about those before it.
-            recent = newest - _FAR_BEHIND // 2
-            if (stop := self._count_if_complete(recent)) is not None:
-                number, done = recent, max(done, stop)
-        while number < newest:
-            if words[STOPS + number % size] > done:
-                if (stop := self._count_if_complete(number)) is not None:
-                    done = max(done, stop)
-                elif words[STOPS + number % size] <= words[STOPS + newest % size]:
+    def _ask_in_order(self, newest: int) -> int:
+        words, size, events = self._words, self._size, self._events
+        number, done, known_done = self._number, self._done, words[KNOWN_DONE]
+        if known_done > done:
+            done = known_done
+        if number <= newest - size:
+            number = newest - size + 1
+        while number <= newest:
+            stop = words[STOPS + number % size]
+            if stop > done:
+                keep_order()  # RECORD, as above.
+                if not events.query(events.ids[number % size]):
+                    done = stop
+                elif stop <= words[STOPS + newest % size]:
                     break
                 # Otherwise the oldest event has a record that is newer than all, and is not yet
                 # counted. If its owner has just died it never completes, but the rest may have.
+            if number == newest:  # It may yet be extended, so stay on it.
+                break
             number += 1
         self._done = done
         self._number = number
         return done
-
-    def _count_if_complete(self, number: int) -> int | None:
-        index = number % self._size
-        stop = self._words[STOPS + index]
-        keep_order()  # RECORD, as above.
-        return None if self._events.query(self._events.ids[index]) else stop

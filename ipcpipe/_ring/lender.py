@@ -42,6 +42,16 @@ class Lender:
             return why
         return self._in_place(first, batch)
 
+    def rehearse(self) -> None:
+        """Make a loan from whatever the next slot holds, and drop it.
+
+        On a busy host this code leaves the CPU's caches while a reader waits, and fetching it again
+        adds microseconds to the latency. A reader that spins has the time to keep it there.
+        """
+        first = self.last.stop
+        self.cursor.find(first, 1)
+        self._in_place(first, self.cursor.descriptors.read(first % self._slots, 1))
+
     def take(self, loan: ReadLoan) -> None:
         if self.held:  # A reader that gathers blocks could wait for a release that it has put off.
             self._flush_releases()

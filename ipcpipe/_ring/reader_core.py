@@ -136,6 +136,8 @@ class ReaderCore(Core):
                     raise self._timeout(lender, found, timeout)
                 if armed:
                     reach(Point.READER_WAITING)
+                if self._options.spin:
+                    lender.rehearse()
                 is_posted = found is Pending.UNPUBLISHED
                 waiter.pause(lender.attachment.listener if is_posted else None, lender.batch_due)
                 if loan := self._glance(lender):  # Before any other check: this is the latency.

@@ -75,6 +75,7 @@ class Recorder:
             self.log.record(stop, stream)
         except CudaError as error:
             raise failed(error) from error
-        self.follow(streams)  # After the record, so that one on our own stream cannot overtake it.
+        # The mark comes after the record, so that one on our own stream cannot overtake it.
+        self.follow(streams)
         self._recorded_on = self._marked
         return stream
