@@ -16,6 +16,8 @@ class Result:
     p99: float = 0
 
 
+_NOT_PLOTTED = ("ipcpipe-batch-1024", "ipcpipe-read-batch", "ipcpipe-read-batch-1ms")
+
 Results = dict[tuple[str, int, int], Result]
 
 
@@ -70,6 +72,7 @@ def _cell(result: Result, row: list[Result]) -> str:
 def plot(results: Results, path: Path) -> None:
     from matplotlib.figure import Figure
 
+    results = {key: each for key, each in results.items() if key[0] not in _NOT_PLOTTED}
     counts = sorted({readers for _, _, readers in results if readers})
     sizes = sorted({nbytes for _, nbytes, _ in results})
     figure = Figure(figsize=(3.6 * len(counts), 6.4), layout="constrained")
@@ -88,7 +91,7 @@ def plot(results: Results, path: Path) -> None:
                 delays.plot(found.keys(), [r.p50 for r in found.values()], **style)
         rates.set(title=f"{readers} reader{'s' * (readers > 1)}", xscale="log")
         delays.set(yscale="log", xlabel="block")
-        delays.set_xticks(sizes, map(size_name, sizes), fontsize=8)
+        delays.set_xticks(sizes, map(size_name, sizes), fontsize=8, rotation=45)
         delays.minorticks_off()
     axes[0, 0].set_ylabel("GB/s to each reader")
     axes[1, 0].set_ylabel("median µs, send to last kernel done")
