@@ -13,7 +13,7 @@ from typing import Any
 
 import ipcpipe
 from ipcpipe_services import pattern
-from ipcpipe_services.children import Child
+from ipcpipe_services.ops.children import Child
 from ipcpipe_services.stages.verify import checker_for
 from tests.support import gpu
 

@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 import ipcpipe
-from ipcpipe_services.children import Child
+from ipcpipe_services.ops.children import Child
 
 RING, ROWS = f"spectrum-{os.getpid()}", 8 << 20
 

@@ -18,10 +18,10 @@ import spead2.recv
 import spead2.send
 
 import ipcpipe
-from ipcpipe_services.children import Child
-from ipcpipe_services.packets.address import Address
-from ipcpipe_services.packets.batch import Landing
-from ipcpipe_services.packets.receiver import Receiver
+from ipcpipe_services.net.address import Address
+from ipcpipe_services.net.packets import Landing
+from ipcpipe_services.net.receiver import Receiver
+from ipcpipe_services.ops.children import Child
 
 from .udp_load import RECEIVING_CORE, send_in_turns
 

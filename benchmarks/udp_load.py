@@ -8,8 +8,8 @@ from time import monotonic
 
 import numpy as np
 
-from ipcpipe_services.packets.framing import MAX_DATAGRAM
-from ipcpipe_services.packets.transmitter import MOST_SEGMENTS, UDP_SEGMENT
+from ipcpipe_services.net.packets import MAX_DATAGRAM
+from ipcpipe_services.net.transmitter import MOST_SEGMENTS, UDP_SEGMENT
 
 CORES = sorted(os.sched_getaffinity(0))
 RECEIVING_CORE = CORES[-1]

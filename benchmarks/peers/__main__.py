@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ipcpipe_services.bench import bare_copy_rate, hardware
+from ipcpipe_services.ops.bench import bare_copy_rate, hardware
 
 from . import report, with_iceoryx2, with_ipcpipe, with_torch, with_zmq
 from .crew import Crew

@@ -1,1 +1,1 @@
-"""The programs behind the `ipcpipe` command. Private: the command line is the interface."""
+"""The programs behind the `ipcpipe` command. Only `plugins` is public."""

@@ -8,6 +8,9 @@ import numpy as np
 
 MAX_CHANNELS = 1 << 16
 MAX_PAIRS = 150  # In a block's `missing`: as many as fit in its metadata.
+# In a ring's metadata: the samples are published as they are made, so where a block has no time
+# of its own, the time of its publish may stand in for it.
+LIVE = "live"
 _DATATYPE = re.compile(r"([rc])(?:([iu])(8)(_le|_be)?|([iu](?=16|32)|f(?=32|64))(\d\d)(_le|_be))")
 
 

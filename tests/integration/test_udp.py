@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 
 import ipcpipe
-from ipcpipe_services.packets.address import Address
-from ipcpipe_services.packets.capture import datagrams
-from ipcpipe_services.packets.receiver import Receiver
+from ipcpipe_services.net.address import Address
+from ipcpipe_services.net.capture import datagrams
+from ipcpipe_services.net.receiver import Receiver
 from tests.support.commands import recording
 from tests.support.gpu import host
 from tests.support.rings import wait_until
@@ -229,8 +229,8 @@ def test_ipv6_and_multicast(name, url):
         ("--source tcp://127.0.0.1:1 --format ci8", 2, "not a UDP address"),
         ("--source udp://127.0.0.1:0", 2, "need --format"),
         ("--source udp://127.0.0.1:0 --framing counter:header=8", 2, "does not describe"),
-        ("--source - --framing counter:header=4,offset=1,type=u32le", 2, "not inside a header"),
-        ("--source tone --framing gnuradio", 2, "only for UDP"),
+        ("--source udp://127.0.0.1:0 --framing counter:header=4,offset=1,type=u32le", 2, "inside"),
+        ("--source tone --framing gnuradio", 2, "no use for --framing"),
         ("--source udp://127.0.0.1:TAKEN --format ci8", 1, "cannot listen"),
     ],
 )

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 
 import ipcpipe
-from ipcpipe_services.paced_writer import PacedWriter
+from ipcpipe_services.options import Options
 from ipcpipe_services.sources import open_source
-from ipcpipe_services.sources.base import SourceOptions
+from ipcpipe_services.sources.paced_writer import PacedWriter
 from ipcpipe_services.stopping import Stop
 
 
@@ -26,7 +26,7 @@ class Replayed:
 
 def replay(name, path, rows=16, slots=256, **options):
     """One thread does both ends, so the file must fit in the ring."""
-    with closing(open_source(str(path), SourceOptions(**options))) as source:
+    with closing(open_source(str(path), Options(**options))) as source:
         info = source.info
         ring = dict(slots=slots, metadata=info.metadata, device="cpu")
         with (
@@ -40,5 +40,5 @@ def replay(name, path, rows=16, slots=256, **options):
 
 
 def _copy_of(block):
-    kept = ("offset", "rows", "missing_rows", "dropped_rows", "time_ns", "metadata")
+    kept = ("offset", "rows", "missing_rows", "dropped_rows", "time_ns", "time_known", "metadata")
     return SimpleNamespace(array=block.array.copy(), **{key: getattr(block, key) for key in kept})

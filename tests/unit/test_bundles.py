@@ -6,10 +6,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from ipcpipe_services.packets.address import Address
-from ipcpipe_services.packets.batch import Landing
-from ipcpipe_services.packets.bundles import BundleReceiver
-from ipcpipe_services.packets.transmitter import UDP_SEGMENT
+from ipcpipe_services.net.address import Address
+from ipcpipe_services.net.bundles import BundleReceiver
+from ipcpipe_services.net.packets import Landing
+from ipcpipe_services.net.transmitter import UDP_SEGMENT
 
 
 def send_some(rng, sender):

@@ -7,11 +7,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from ipcpipe_services.net.capture import datagrams
+from ipcpipe_services.options import Options
 from ipcpipe_services.outcome import Failure
-from ipcpipe_services.packets.capture import datagrams
-from ipcpipe_services.samples import SampleFormat
 from ipcpipe_services.sources import open_source
-from ipcpipe_services.sources.base import SourceOptions
 
 PAYLOADS = [b"first!", b"", b"third" * 20]
 FORMATS = [dpkt.pcap, dpkt.pcapng]
@@ -60,7 +59,7 @@ def test_each_link_type_among_other_traffic(path, kind, link, frame):
 
 @pytest.mark.parametrize("kind", FORMATS)
 def test_what_is_cut_or_ambiguous_is_refused_before_anything_is_sent(path, kind):
-    frames, ci8 = list(map(ethernet, PAYLOADS)), SampleFormat.parse("ci8")
+    frames, ci8 = list(map(ethernet, PAYLOADS)), "ci8"
     for contents, words in [
         (capture(kind, frames)[:-1], "is truncated"),
         (capture(kind, [frames[2][:90]]), "frame 1 holds 48 of its datagram's 100 bytes"),
@@ -70,8 +69,8 @@ def test_what_is_cut_or_ambiguous_is_refused_before_anything_is_sent(path, kind)
     ]:
         path.write_bytes(contents)
         with pytest.raises(Failure, match=words):
-            open_source(str(path), SourceOptions(ci8))
-    assert open_source(str(path), SourceOptions(ci8, port=5000)).info.format == ci8
+            open_source(str(path), Options(format=ci8))
+    assert open_source(str(path), Options(format=ci8, port=5000)).info.format.name == ci8
 
 
 @settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))

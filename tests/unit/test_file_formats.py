@@ -11,7 +11,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from ipcpipe_services.outcome import Failure
-from ipcpipe_services.samples import SampleFormat
 from ipcpipe_services.timestamps import parse_time
 from tests.support.replay import replay
 
@@ -23,7 +22,7 @@ SAMPLES = VALUES.tobytes()
 def read(name, tmp_path):
     def run(filename, content, format=None, **options):
         (tmp_path / filename).write_bytes(content)
-        asked = format and SampleFormat.parse(format)
+        asked = format
         return replay(name, tmp_path / filename, format=asked, **options)
 
     return run

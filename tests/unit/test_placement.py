@@ -8,14 +8,17 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import ipcpipe
-from ipcpipe_services.options import parse_framing
-from ipcpipe_services.paced_writer import PacedWriter
-from ipcpipe_services.packets.batch import Batch
-from ipcpipe_services.packets.ingest import FramedIngest, RawIngest
-from ipcpipe_services.packets.open_block import OpenBlock
-from ipcpipe_services.packets.packet_counters import PacketCounters
-from ipcpipe_services.packets.vita49 import Context, unpack_12_bits
+from ipcpipe_services.net.framings import make_framing
+from ipcpipe_services.net.framings.vita49 import Vita49
+from ipcpipe_services.net.framings.vita49_layout import Context, Layout
+from ipcpipe_services.net.ingest import FramedIngest
+from ipcpipe_services.net.open_block import OpenBlock
+from ipcpipe_services.net.packet_counters import PacketCounters
+from ipcpipe_services.net.packets import Packets
+from ipcpipe_services.net.raw_ingest import RawIngest
+from ipcpipe_services.options import SampleOptions
 from ipcpipe_services.samples import SampleFormat, StreamInfo
+from ipcpipe_services.sources.paced_writer import PacedWriter
 from ipcpipe_services.stopping import Stop
 
 WINDOW = 8
@@ -38,9 +41,9 @@ class Rig:
         if framing == "raw":
             self.ingest = RawIngest(block, self.counts)
             return
-        self.framing = parse_framing(framing.replace("type", "counter:header=4,offset=0,type"))
-        self.framing.sample_rate = 1e6
-        self.ingest = FramedIngest(block, self.counts, self.framing, WINDOW, packed=False)
+        self.framing = make_framing(framing.replace("type", "counter:header=4,offset=0,type"))
+        self.framing.describe(SampleOptions("ri32_le", 1, 1e6))
+        self.ingest = FramedIngest(block, self.counts, self.framing, WINDOW)
 
     def feed(self, packets, batch_size=256):
         while packets:
@@ -54,7 +57,7 @@ class Rig:
                 width = landing.payloads.shape[1]
                 part = slice(landing.header_bytes, landing.header_bytes + width)
                 landing.payloads[: len(some)], data[:, part] = data[:, part], 0xDD
-            self.ingest.take(Batch(data, np.array([len(each) for each in some]), landing))
+            self.ingest.take(Packets(data, np.array([len(each) for each in some]), landing))
 
     def end(self):
         """Each packet's value by its place, with 0 where it was zero-filled."""
@@ -241,11 +244,12 @@ def test_damaged_vita49_packets_are_all_accounted_for(name, damage):
 @quick
 @given(st.binary(max_size=120))
 def test_any_context_packet_gives_a_usable_rate_or_none(body):
-    context = Context()
-    context.update(b"\x40\0\0\0" + body)
+    context = Context.of(b"\x40\0\0\0" + body, Layout(4 << 28))
     assert context.sample_rate is None or context.sample_rate > 0
 
 
 def test_twelve_bit_pairs_are_widened():
     packed = np.array([[0x7F, 0xF8, 0x00, 0x00, 0x1F, 0xFF]], np.uint8)
-    assert unpack_12_bits(packed).view(np.int16).tolist() == [[2047, -2048, 1, -1]]
+    framing = Vita49()
+    framing.describe(SampleOptions("ci12", 1, 1e6))
+    assert framing.unpack(packed).view(np.int16).tolist() == [[2047, -2048, 1, -1]]

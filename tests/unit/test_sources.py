@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import ipcpipe
 from ipcpipe_services import pattern
+from ipcpipe_services.options import Options
 from ipcpipe_services.outcome import Failure
-from ipcpipe_services.paced_writer import PacedWriter
 from ipcpipe_services.sources import open_source
-from ipcpipe_services.sources.base import SourceOptions
+from ipcpipe_services.sources.paced_writer import PacedWriter
 from ipcpipe_services.stopping import Stop
 
 SAMPLES = np.arange(10, dtype="<i2").tobytes()
@@ -35,7 +35,7 @@ def replay(name, tmp_path):
         (tmp_path / f"{stem}-meta").write_text(json.dumps(meta), encoding)
         (tmp_path / "x.sigmf-data").write_bytes(data)
         with (
-            closing(open_source(str(tmp_path / f"{stem}-meta"), SourceOptions())) as source,
+            closing(open_source(str(tmp_path / f"{stem}-meta"), Options())) as source,
             ipcpipe.create(name, (4, 1), "int16", device="cpu") as writer,
             ipcpipe.attach(name) as reader,
         ):

@@ -1,54 +1,51 @@
-"""What fills a ring."""
+"""What `--source` can name, and filling a ring from it."""
 
-import os
-import sys
+from contextlib import ExitStack, closing
 from pathlib import Path
 
-from ..outcome import BadUsage, Failure
-from ..packets.capture import is_capture
+from .. import formats
+from ..options import Options
+from ..outcome import Failure
+from ..source import Source
 from ..stopping import Stop
-from .base import PACKED_CI12, Source, SourceOptions
-from .files import open_file, raw_info
-from .packets import Capture, Udp
+from .overrides import Overridden, Overrides
 from .pipe import Pipe
 from .signals import Pattern, Tone
 
+_SIGNALS = {"tone": Tone, "pattern": Pattern}
 
-def open_source(spec: str, options: SourceOptions, stop: Stop | None = None) -> Source:
+
+def open_source(spec: str, options: Options, stop: Stop | None = None) -> Source:
     """Raises InterruptedError if it is stopped before it knows what its samples are."""
+    overrides = options.take(Overrides)
+    with ExitStack() as undo:
+        source = undo.enter_context(closing(_open(spec, options, stop or Stop())))
+        options.refuse_the_rest("standard input" if spec == "-" else spec)
+        undo.pop_all()
+    return source if overrides == Overrides() else Overridden(source, overrides)
+
+
+def _open(spec: str, options: Options, stop: Stop) -> Source:
     if "://" in spec:
-        return Udp(spec, options, stop or Stop())
-    if spec in ("tone", "pattern"):
-        _refuse_packet_options(options)
-        return Tone(options) if spec == "tone" else Pattern(options)
-    if spec == "-":
-        _refuse_packet_options(options)
-        info = raw_info("standard input", options, None)
-        if sys.stdin is None:
-            raise Failure("standard input is closed. Pipe the samples in, or name a file.")
-        return Pipe(os.dup(sys.stdin.fileno()), info, options.flush_after)
-    path = Path(spec)
+        from ..net.udp_source import UdpSource
+
+        return UdpSource(spec, options, stop)
+    if spec in _SIGNALS:
+        return _SIGNALS[spec](options)
     try:
-        if not path.exists() or path.is_dir():
-            raise Failure(
-                f"{spec} is not a file. Give --source a file, tone, pattern, - or udp://HOST:PORT."
-            )
-        if path.is_file() and is_capture(path):
-            return Capture(path, options, stop or Stop())
-        if path.suffix.lower() in (".pcap", ".pcapng"):
-            raise Failure(
-                f"{spec} does not start as a capture does. If it is compressed, unpack it."
-            )
-        _refuse_packet_options(options)
-        return open_file(path, options)
+        return _open_path(spec, options, stop)
     except InterruptedError:
         raise
     except OSError as error:
         raise Failure(f"cannot read {error.filename or spec}: {error.strerror}.") from None
 
 
-def _refuse_packet_options(options: SourceOptions) -> None:
-    if options.format == PACKED_CI12:
-        raise BadUsage("ci12 is not a SigMF datatype, and goes only with --framing vita49.")
-    if (options.framing, options.idle_timeout, options.port) != (None, None, None):
-        raise BadUsage("--framing, --idle-timeout and --port are only for UDP and capture files.")
+def _open_path(spec: str, options: Options, stop: Stop) -> Source:
+    if spec == "-":
+        return Pipe("standard input", None, options)
+    path = Path(spec)
+    if not path.exists() or path.is_dir():
+        raise Failure(
+            f"{spec} is not a file. Give --source a file, tone, pattern, - or udp://HOST:PORT."
+        )
+    return formats.open_file(path, options, stop) if path.is_file() else Pipe(spec, path, options)

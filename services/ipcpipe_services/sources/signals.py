@@ -6,44 +6,46 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import pattern
-from ..paced_writer import PacedWriter
-from ..samples import SampleFormat, StreamInfo, as_bytes
-from .base import Source, SourceOptions
+from ..options import Options, SampleOptions
+from ..samples import LIVE, SampleFormat, StreamInfo, as_bytes
+from ..source import Output, Source
 
 _DEFAULT_FORMAT = SampleFormat.parse("ci8")
 _DEFAULT_TONE_RATE = 1e6
 _TONE_PERIOD = 64
 
 
-class Pattern(Source):
-    def __init__(self, options: SourceOptions) -> None:
-        self.info = StreamInfo(
-            options.format or _DEFAULT_FORMAT, options.channels or 1, options.sample_rate
-        )
+def _signal_info(options: Options, default_rate: float | None) -> StreamInfo:
+    stated = options.take(SampleOptions)
+    rate = stated.sample_rate or default_rate
+    return StreamInfo(stated.datatype or _DEFAULT_FORMAT, stated.channels or 1, rate, {LIVE: True})
 
-    def run(self, paced: PacedWriter) -> None:
-        while block := paced.claim():
-            with block:
-                pattern.fill(as_bytes(block.array), block.seq * block.array.nbytes)
+
+class Pattern(Source):
+    def __init__(self, options: Options) -> None:
+        self.info = _signal_info(options, None)
+
+    def run(self, output: Output) -> None:
+        position = 0
+        while (block := output.claim()) is not None:
+            pattern.fill(as_bytes(block), position)
+            position += block.nbytes
+            output.publish(len(block))
 
 
 class Tone(Source):
     """Channel 0 is at an eighth of the sample rate, and each next one a 64th of it higher."""
 
-    def __init__(self, options: SourceOptions) -> None:
-        self.info = StreamInfo(
-            options.format or _DEFAULT_FORMAT,
-            options.channels or 1,
-            options.sample_rate or _DEFAULT_TONE_RATE,
-        )
+    def __init__(self, options: Options) -> None:
+        self.info = _signal_info(options, _DEFAULT_TONE_RATE)
 
-    def run(self, paced: PacedWriter) -> None:
-        rows = paced.writer.shape[0]
+    def run(self, output: Output) -> None:
+        rows, phase = output.rows, 0
         table = np.resize(self._one_period(), (rows + _TONE_PERIOD, *self.info.row_shape))
-        while block := paced.claim():
-            with block:
-                phase = block.seq * rows % _TONE_PERIOD
-                block.array[:] = table[phase : phase + rows]
+        while (block := output.claim()) is not None:
+            block[:] = table[phase : phase + rows]
+            phase = (phase + rows) % _TONE_PERIOD
+            output.publish(rows)
 
     def _one_period(self) -> NDArray[Any]:
         scalar = self.info.format.scalar

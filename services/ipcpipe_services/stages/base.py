@@ -7,6 +7,9 @@ import ipcpipe
 
 from ..outcome import Summary
 
+DEFAULT_NFFT = 1024
+MAX_NFFT = 1 << 24
+
 
 @dataclass(frozen=True)
 class StageOptions:

@@ -6,9 +6,9 @@ from typing import Any
 
 import ipcpipe
 
+from ..formats.sigmf import extension
 from ..outcome import BadUsage, Failure
 from ..samples import MAX_CHANNELS, SampleFormat, StreamInfo, as_bytes, format_of
-from ..sources import sigmf_extension as extension
 from .base import Stage, StageOptions
 from .outputs import check_new_output
 from .record_files import RecordingFiles

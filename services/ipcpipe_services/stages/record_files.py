@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from ..formats.sigmf import extension
 from ..outcome import Failure
-from ..sources import sigmf_extension as extension
 from .record_meta import Entry, MetaFile, TooManyEntries
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import ipcpipe
 
-from ..sources import sigmf_extension as extension
+from ..formats.sigmf import extension
 from ..terminal import log
 from ..timestamps import format_time
 from .record_meta import MAX_ENTRIES, Entry

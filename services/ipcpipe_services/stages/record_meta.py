@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..sources import sigmf_extension as extension
+from ..formats.sigmf import extension
 
 Entry = dict[str, Any]
 

@@ -9,13 +9,11 @@ import ipcpipe
 
 from ..outcome import BadUsage, Failure
 from ..terminal import log
-from .base import Stage, StageOptions
+from .base import DEFAULT_NFFT, Stage, StageOptions
 from .ring_samples import holds_pairs, sample_rate_of
 from .spectrum_output import SpectrumOutput
 from .welch import CpuEngine, Engine, Plan, Welch
 
-DEFAULT_NFFT = 1024
-MAX_NFFT = 1 << 24
 _MAX_BINS = 1 << 26
 
 

@@ -1,0 +1,55 @@
+"""`ipcpipe consume`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..outcome import BadUsage, Outcome
+from ..stages import consumer, make_stage
+from ..stages.base import DEFAULT_NFFT, MAX_NFFT, StageOptions
+from ..stopping import Stop
+from . import options
+from .options import MAX_SLOTS, Device, Json, Ring
+from .running import run_command
+
+
+def consume(
+    ring: Ring,
+    stage: Annotated[
+        str,
+        typer.Argument(metavar="STAGE", help="verify, spectrum, record, null or module:callable."),
+    ],
+    device: Device = "auto",
+    timeout: Annotated[float | None, options.seconds("For the ring to appear.")] = None,
+    label: Annotated[str | None, typer.Option(help="This reader's name in messages.")] = None,
+    lossy: Annotated[bool, typer.Option("--lossy", help="Never hold the writer back.")] = False,
+    reconnect: Annotated[
+        bool, typer.Option("--reconnect", help="Go on with the writer's successor.")
+    ] = False,
+    output: Annotated[Path | None, typer.Option(help="A .npz, .png or .sigmf-data file.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output.")] = False,
+    nfft: Annotated[
+        int | None,
+        typer.Option(min=2, max=MAX_NFFT, help=f"spectrum: bins. By default {DEFAULT_NFFT}."),
+    ] = None,
+    interval: Annotated[
+        float | None, options.positive("SECONDS", "spectrum: replace the output this often.")
+    ] = None,
+    batch: Annotated[
+        int,
+        typer.Option(min=1, max=MAX_SLOTS, help="module:callable: up to this many blocks as one."),
+    ] = 1,
+    json: Json = False,
+) -> None:
+    """Attach to a ring and drain it through a stage."""
+
+    def run(stop: Stop) -> Outcome:
+        if batch > 1 and ":" not in stage:
+            raise BadUsage("only a stage of your own can take batches. Leave out --batch.")
+        made = make_stage(stage, StageOptions(output, overwrite, nfft, interval))
+        name = stage[:100] if label is None else label
+        seat = consumer.ConsumerOptions(device, timeout, name, lossy, reconnect, batch)
+        return consumer.consume(ring, made, seat, stop)
+
+    run_command(json, run)

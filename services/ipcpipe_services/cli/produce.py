@@ -1,0 +1,95 @@
+"""`ipcpipe produce`."""
+
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+import ipcpipe
+
+from ..options import Options
+from ..outcome import BadUsage, Outcome, totals_summary
+from ..stopping import Stop
+from . import options
+from . import source_options as about
+from .options import MAX_READERS, Device, Json, Ring, Slots
+from .running import run_command
+
+
+def produce(
+    ring: Ring,
+    source: Annotated[list[str], about.source("tone, pattern, a file, - or udp://HOST:PORT.")],
+    device: Device = "auto",
+    readers: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=MAX_READERS, help="Wait for this many. For a file or -, 1; else 0."
+        ),
+    ] = None,
+    block_bytes: Annotated[int, options.size("Rounded down to whole rows.")] = 1 << 20,
+    slots: Slots = None,
+    blocks: Annotated[int | None, typer.Option(min=0, help="End after this many.")] = None,
+    bytes_per_second: Annotated[int | None, options.size("Go no faster than this.")] = None,
+    drain_timeout: Annotated[float, options.seconds("For readers, after a stop signal.")] = 5.0,
+    format: about.Format = None,
+    channels: about.Channels = None,
+    sample_rate: about.SampleRate = None,
+    frequency: about.Frequency = None,
+    start_time: about.StartTime = None,
+    metadata: about.Metadata = None,
+    file_format: about.FileFormat = None,
+    flush_after: Annotated[
+        float | None, options.seconds("Send a slow input's partial block. By default 0.1.")
+    ] = None,
+    framing: about.Framing = None,
+    idle_timeout: Annotated[float | None, options.seconds("UDP: end after this silence.")] = None,
+    reorder_window: Annotated[
+        int | None,
+        typer.Option(min=1, max=4096, help="Repair packets this far out of order. By default 64."),
+    ] = None,
+    socket_bytes: Annotated[
+        int | None, options.size("UDP: the buffer to ask for. By default 128MiB.")
+    ] = None,
+    gro: Annotated[
+        bool,
+        typer.Option("--gro", help="UDP: faster for small packets; kernel_drops counts bundles."),
+    ] = False,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="A capture's destination port.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Make a ring and fill it from a source."""
+    from ..sources import open_source, producer
+
+    def run(stop: Stop) -> Outcome:
+        spec = about.one_source(source)
+        ring_options = producer.ProducerOptions(
+            device, readers, block_bytes, slots, blocks, bytes_per_second, drain_timeout
+        )
+        if bytes_per_second and "://" in spec:
+            raise BadUsage("a socket cannot be paced. Leave out --bytes-per-second.")
+        given = Options(
+            format=format,
+            channels=channels,
+            sample_rate=sample_rate,
+            frequency=frequency,
+            start_time=about.start_time_of(start_time),
+            metadata=about.metadata_of(metadata),
+            file_format=file_format,
+            flush_after=flush_after,
+            framing=framing,
+            idle_timeout=idle_timeout,
+            reorder_window=reorder_window,
+            socket_bytes=socket_bytes,
+            gro=gro or None,
+            port=port,
+        )
+        try:
+            opened = open_source(spec, given, stop)
+        except InterruptedError:
+            return Outcome(totals_summary(None, ipcpipe.Totals(), 0.0))
+        with closing(opened):
+            return producer.produce(ring, opened, ring_options, stop)
+
+    run_command(json, run)

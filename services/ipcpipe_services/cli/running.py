@@ -1,0 +1,32 @@
+"""What every command shares: stop signals, the summary, one line for a failure, the status."""
+
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+
+import typer
+from rich.console import Console
+
+from ..outcome import Outcome, describe
+from ..stopping import Stop, stop_on_signals
+from ..terminal import log_to_terminal, print_json, print_summary, say
+
+
+def run_command(as_json: bool, command: Callable[[Stop], Outcome]) -> None:
+    stop = stop_on_signals()
+    log_to_terminal()
+    try:
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            outcome = command(stop)
+    except Exception as error:
+        outcome = Outcome(failure=error)
+    failure = outcome.failure
+    if as_json:
+        print_json(outcome.summary | ({} if failure is None else {"error": describe(failure)}))
+    elif outcome.view is not None:
+        Console().print(outcome.view)
+    elif outcome.summary:
+        print_summary(outcome.summary)
+    if failure is not None:
+        say(describe(failure))
+        raise typer.Exit(getattr(failure, "exit_status", 1))

@@ -1,0 +1,68 @@
+"""File formats. Each is one module, and one line of the table below."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..options import Options
+from ..registry import Registry
+from ..source import Source
+from ..stopping import Stop
+from .base import HEAD_BYTES, Format
+
+# They are asked in this order. The last one takes the files that no other does.
+FORMATS = Registry(
+    "format",
+    Format,
+    {
+        "sigmf": f"{__name__}.sigmf:Sigmf",
+        "wav": f"{__name__}.wav:Wav",
+        "npy": f"{__name__}.npy:Npy",
+        "pcap": f"{__name__}.pcap:Pcap",
+        "dada": f"{__name__}.dada:Dada",
+        "raw": f"{__name__}.raw:Raw",
+    },
+)
+
+
+@dataclass(frozen=True)
+class _Choice:
+    file_format: str | None = None
+
+
+def open_file(path: Path, options: Options, stop: Stop) -> Source:
+    """By `--file-format`, or else by its bytes, or else by its name."""
+    chosen = asked_for(options)
+    if chosen is None:
+        with path.open("rb") as file:
+            found = recognise(file.read(HEAD_BYTES), path)
+        chosen = found[0] if found else by_name(path)
+    return chosen.open(path, options, stop)
+
+
+def asked_for(options: Options) -> Format | None:
+    spec = options.take(_Choice).file_format
+    return None if spec is None else FORMATS.make(spec)
+
+
+def recognise(head: bytes, path: Path | None) -> tuple[Format, str] | None:
+    """The format whose bytes these are, and what it calls the file."""
+    for each in _ours():
+        if what := each.recognise(head, path):
+            return each, what
+    return None
+
+
+def by_name(path: Path | None) -> Format:
+    """Another package's format takes the names that end in its own."""
+    ours, suffix = list(_ours()), path.suffix.lower() if path else ""
+    for each in ours:
+        if suffix in each.suffixes:
+            return each
+    if suffix and suffix[1:] in FORMATS.installed():
+        return FORMATS.make(suffix[1:])
+    return ours[-1]
+
+
+def _ours() -> Iterator[Format]:
+    return map(FORMATS.make, FORMATS.table)

@@ -1,0 +1,36 @@
+"""What a file format does."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from ..options import Options
+from ..outcome import Failure
+from ..samples import StreamInfo
+from ..source import Source
+from ..stopping import Stop
+
+HEAD_BYTES = 1 << 17
+
+
+class Format:
+    """The arguments of `__init__` are its settings, as in `--file-format NAME:KEY=VALUE`."""
+
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    """Endings of names, in lower case, that it takes when no format recognises the bytes."""
+
+    def recognise(self, head: bytes, path: Path | None) -> str | None:
+        """What the file is, such as "a WAV file", if it is this format's own.
+
+        `head` is its first HEAD_BYTES. From a pipe it may be fewer, and `path` is None.
+        """
+        return None
+
+    def open(self, path: Path, options: Options, stop: Stop) -> Source:
+        """Open a regular file. A long look through it raises InterruptedError on a stop."""
+        raise NotImplementedError
+
+    def describe_pipe(self, name: str, path: Path | None, options: Options) -> StreamInfo:
+        """What the samples in a pipe are, for a format that is nothing but samples."""
+        raise Failure(
+            f"{name} is not a regular file, which its format needs. Save it to a file first."
+        )

@@ -1,0 +1,200 @@
+"""Reading a SigMF recording: a .sigmf-meta file and its dataset."""
+
+import hashlib
+import json
+import math
+import threading
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from ...outcome import Failure
+from ...samples import MAX_CHANNELS, SampleFormat, StreamInfo
+from ...source import Output
+from ...stopping import POLL_SECONDS
+from ...terminal import log
+from ...timestamps import parse_time
+from ..recording import Recording, Span, whole_rows
+from ..zero_fills import ZeroFill
+from . import extension
+
+_MAX_META_BYTES = 256 << 20
+
+
+class SigmfRecording(Recording):
+    def __init__(self, named: Path) -> None:
+        self._meta_path = _sibling(named, ".sigmf-meta")
+        try:
+            document = _load(self._meta_path)
+            header, captures = document["global"], document.get("captures") or [{}]
+            info = _stream_info(header, captures[0])
+            dataset = header.get("core:dataset")
+            path = named.with_name(dataset) if dataset else _sibling(named, ".sigmf-data")
+            if not path.is_file():
+                raise Failure(f"{path} is not a file. Keep both files of a recording together.")
+            nbytes = path.stat().st_size - _count(header, "core:trailing_bytes")
+            if extension.ROWS in header:
+                nbytes = _recorded_bytes(path, nbytes, _count(header, extension.ROWS), info)
+            first_index = _count(header, "core:offset")
+            spans = _spans(path, nbytes, info, captures, first_index)
+            annotations = [a for a in document.get("annotations") or [] if isinstance(a, dict)]
+            zero_fills = _zero_fills(annotations, first_index)
+            if extension.ROWS not in header:
+                _warn_if_beyond(path, annotations, first_index + sum(span.rows for span in spans))
+        except KeyError as error:
+            raise Failure(f"{self._meta_path} has no {error}, which SigMF requires.") from None
+        except (ValueError, TypeError, AttributeError, RecursionError, OverflowError) as error:
+            cause = str(error).rstrip(".")
+            raise Failure(f"{self._meta_path} is not valid SigMF: {cause}. Correct it.") from None
+        super().__init__(path, info, spans, zero_fills)
+        self._checksum = str(header.get("core:sha512") or "").lower()
+        self._found_checksum = ""
+        self._hashing = threading.Thread(target=self._hash, daemon=True)
+        if self._checksum:
+            self._hashing.start()
+
+    def _hash(self) -> None:
+        with self.path.open("rb") as file:
+            self._found_checksum = hashlib.file_digest(file, "sha512").hexdigest()
+
+    def check_whole(self, output: Output) -> None:
+        while self._hashing.is_alive():
+            if output.stop.requested:
+                return
+            self._hashing.join(POLL_SECONDS)
+        if self._found_checksum != self._checksum:
+            raise Failure(
+                f"{self.path} does not match core:sha512 in {self._meta_path.name}: it is "
+                "truncated or altered. Copy it again, or remove that key to use it as it is."
+            )
+
+
+def _sibling(named: Path, suffix: str) -> Path:
+    """The other file of the pair, in whatever letter case it was saved."""
+    wanted = named.with_suffix(suffix)
+    if wanted.exists():
+        return wanted
+    matches = [path for path in named.parent.iterdir() if path.name.lower() == wanted.name.lower()]
+    if len(matches) != 1:
+        raise Failure(f"{wanted} is missing. Keep both files of a SigMF recording together.")
+    return matches[0]
+
+
+def _load(path: Path) -> Any:
+    if path.stat().st_size > _MAX_META_BYTES:
+        raise ValueError(f"it is larger than the limit of {_MAX_META_BYTES >> 20} MiB")
+    raw = path.read_bytes()
+    try:
+        return json.loads(raw)  # It tells UTF-8 from UTF-16, and passes over a byte-order mark.
+    except UnicodeDecodeError:
+        return json.loads(raw.decode("cp1252", "replace"))
+
+
+def _stream_info(header: dict[str, Any], first_capture: dict[str, Any]) -> StreamInfo:
+    channels, rate = _count(header, "core:num_channels", 1), _number(header, "core:sample_rate")
+    if not 1 <= channels <= MAX_CHANNELS:
+        raise ValueError(f"core:num_channels must be from 1 to {MAX_CHANNELS:,}")
+    if rate is not None and rate <= 0:
+        raise ValueError("core:sample_rate must be above 0")
+    extras = extension.extra_metadata(header.get(extension.METADATA, {}))
+    json.dumps(extras, allow_nan=False, ensure_ascii=False).encode()  # As a ring will demand.
+    extras["frequency"] = _number(first_capture, "core:frequency")
+    return StreamInfo(SampleFormat.parse(header["core:datatype"]), channels, rate, extras)
+
+
+def _recorded_bytes(path: Path, nbytes: int, rows: int, info: StreamInfo) -> int:
+    expected = rows * info.row_bytes
+    if nbytes < expected:
+        raise Failure(
+            f"{path} is truncated: it has {nbytes:,} of the {expected:,} bytes that were "
+            f"recorded. Copy it again, or remove {extension.ROWS} to use it as it is."
+        )
+    if nbytes > expected:
+        log.warning(
+            "leaving out the last %d bytes of %s, which its recorder had not finished writing. "
+            "To send them, remove %s",
+            *(nbytes - expected, path, extension.ROWS),
+        )
+    return expected
+
+
+def _spans(
+    path: Path, nbytes: int, info: StreamInfo, captures: list[dict[str, Any]], first_index: int
+) -> list[Span]:
+    starts = [_count(capture, "core:sample_start", first_index) for capture in captures]
+    if starts[0] >= first_index:  # Writers differ on whether core:offset is included.
+        starts = [start - first_index for start in starts]
+    if starts[0]:
+        starts, captures = [0, *starts], [{}, *captures]
+    headers = [_count(capture, "core:header_bytes") for capture in captures]
+    total = whole_rows(path, max(0, nbytes - sum(headers)), info)
+    if starts != sorted(starts):
+        raise ValueError("its captures are not in order of core:sample_start")
+    if starts[-1] > total or nbytes < sum(headers):
+        raise Failure(
+            f"{path} is truncated: it has {total:,} rows, and its last capture starts at row "
+            f"{starts[-1]:,}. Copy it again."
+        )
+    spans, position = [], 0
+    first_drop = _count(captures[0], extension.DROPPED_ROWS)
+    next_index = _count(captures[0], "core:global_index", first_drop) - first_drop
+    ends = [*starts[1:], total]
+    for capture, start, end, header in zip(captures, starts, ends, headers, strict=True):
+        index = _count(capture, "core:global_index", next_index)
+        when, frequency = capture.get("core:datetime"), _number(capture, "core:frequency")
+        spans.append(
+            Span(
+                start_byte=position + header,
+                rows=end - start,
+                dropped_before=max(0, index - next_index),
+                time_ns=parse_time(when) if when else None,
+                metadata={} if frequency is None else {"frequency": frequency},
+            )
+        )
+        position += header + (end - start) * info.row_bytes
+        next_index = index + end - start
+    if sum(span.dropped_before + span.rows for span in spans) >= 2**63:
+        raise ValueError("core:global_index is too large")
+    return spans
+
+
+def _warn_if_beyond(path: Path, annotations: list[dict[str, Any]], end: int) -> None:
+    """Only a warning, as in SigMF's own library: the annotation may be what is wrong."""
+    for annotation in annotations:
+        extent = [annotation.get(key) for key in ("core:sample_start", "core:sample_count")]
+        if sum(value for value in extent if isinstance(value, int)) > end:
+            log.warning("%s ends before an annotation does. If it was cut, copy it again", path)
+            return
+
+
+def _zero_fills(annotations: list[dict[str, Any]], first_index: int) -> list[ZeroFill]:
+    fills = []
+    for annotation in annotations:
+        label = annotation.get("core:label")
+        if label in (extension.ZERO_FILLED, extension.PARTLY_ZERO_FILLED):
+            start = _count(annotation, "core:sample_start") - first_index
+            rows = _count(annotation, "core:sample_count")
+            is_exact = label == extension.ZERO_FILLED
+            unplaced = None if is_exact else _count(annotation, extension.MISSING_ROWS)
+            if start < 0 or (unplaced or 0) > rows:
+                raise ValueError(f"its {label} annotation at row {start:,} is out of range")
+            if rows:
+                fills.append(ZeroFill(start, start + rows, unplaced))
+    fills.sort(key=lambda fill: fill.start)
+    if any(before.end > after.start for before, after in pairwise(fills)):
+        raise ValueError("its zero-filled annotations overlap")
+    return fills
+
+
+def _number(fields: dict[str, Any], key: str) -> float | None:
+    value = fields.get(key)
+    if value is not None and (type(value) not in (int, float) or not math.isfinite(value)):
+        raise ValueError(f"{key} must be a number, not {value!r}")
+    return value
+
+
+def _count(fields: dict[str, Any], key: str, default: int = 0) -> int:
+    value = _number(fields, key)
+    if value is not None and (value < 0 or value % 1):
+        raise ValueError(f"{key} must be a whole number, not {value!r}")
+    return default if value is None else int(value)

@@ -1,0 +1,1 @@
+"""Sockets and captures, and placing their packets in blocks."""

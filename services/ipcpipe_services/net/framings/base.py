@@ -1,0 +1,113 @@
+"""What a framing does. It works on many packets a call, so Python's cost is shared among them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ...options import SampleOptions
+from ...outcome import BadUsage
+from ...samples import StreamInfo
+from ..packets import Bytes, Mask, Packets
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How a framing's counter grows. It has `bits` bits, and wraps.
+
+    It grows by `step` for each packet. With `counts_rows` it is instead the number of the
+    packet's first row, give or take some jitter.
+    """
+
+    bits: int = 64
+    step: int = 1
+    counts_rows: bool = False
+
+
+@dataclass
+class Headers:
+    """What some packets say. Each field is an array with an entry for each, or one value for all.
+
+    `counter` gives their order, as the framing's `clock` describes. The samples lie from byte
+    `start` to byte `stop`, which by default is the packet's end. A packet that is not `valid`
+    is counted in `bad_packets`, and one that is not `wanted` in `other_packets`. A `control`
+    packet belongs to the protocol, and has no samples.
+    """
+
+    counter: NDArray[Any]
+    start: NDArray[Any] | int
+    stop: NDArray[Any] | int | None = None
+    valid: Mask | bool = True
+    wanted: Mask | bool = True
+    control: Mask | bool = False
+
+    # The rest is not public.
+    # By how much a second, small counter has grown since the packet before. 0 if it cannot tell.
+    steps: NDArray[Any] | int = 0
+    restarted: bool = False  # The first of these packets starts the stream afresh.
+    # Metadata for every block from the next packet on, or from the counter `news_from`.
+    news: dict[str, Any] = field(default_factory=dict)
+    news_from: int | None = None
+
+
+class Framing:
+    """Set `clock` and write `read`. The arguments of `__init__` are the framing's settings, as in
+    `--framing NAME:KEY=VALUE`. They come as text, or as their annotation says if that is `int` or
+    `float`. Raise ValueError for a bad one.
+    """
+
+    clock = Clock()
+
+    def read(self, packets: Packets) -> Headers:
+        """Decode the headers. Any bytes at all may arrive, so mark what is not `valid`."""
+        raise NotImplementedError
+
+    def time_ns(self, counter: int) -> int | None:
+        """The Unix time of the packet that has this counter, if the counter tells it."""
+        return None
+
+    # The rest is not public. Ours may also `read` only the first few of the packets, and are then
+    # given the others again, and they may change their `clock` from one call to the next.
+
+    is_numbered = True  # If not, packets are bare samples, and are never `read`.
+    sizes_vary = False  # If not, a packet of another size than the rest is bad.
+    has_ended = False  # The sender has said so.
+    awaited = ""  # What `describe` is waiting for.
+
+    def survey(self, packet: bytes) -> None:
+        """Look at a packet before the ring is made. It will be `read` later too."""
+
+    def end_survey(self, capture: str) -> None:
+        """That was a whole capture. Raises Failure if it is ambiguous."""
+
+    def describe(self, stated: SampleOptions) -> StreamInfo | None:
+        """What the samples are. None while that depends on packets still to be surveyed."""
+        if stated.datatype is None:
+            raise BadUsage("these packets need --format, such as ci8 or ci16_be.")
+        return StreamInfo(stated.datatype, stated.channels or 1, stated.sample_rate)
+
+    def split(self, packets: Packets) -> Packets:
+        """Cut up datagrams that hold several packets. The same object if none does."""
+        return packets
+
+    def packed_bytes(self, row_bytes: int) -> int:
+        """What a row takes in a packet. If that differs, `unpack` is used."""
+        return row_bytes
+
+    def unpack(self, payloads: Bytes) -> Bytes:
+        return payloads
+
+    # For `send`.
+
+    header_bytes: int | None = None  # None if it cannot send.
+    end_markers = 0  # How many empty datagrams end a stream.
+
+    def payload_unit(self, info: StreamInfo) -> int:
+        """A payload is a multiple of this many bytes. Raises BadUsage if it cannot send these."""
+        return info.row_bytes
+
+    def start_sending(self, info: StreamInfo, time_ns: int | None) -> None:
+        pass
+
+    def write_headers(self, packets: Bytes, first: int, rows_per_packet: int) -> None:
+        pass

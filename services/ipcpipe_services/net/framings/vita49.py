@@ -1,0 +1,298 @@
+"""VITA-49 and DIFI: one stream's signal data packets, as its context packets describe them."""
+
+import collections
+import math
+import time
+from typing import Literal
+
+import numpy as np
+
+from ...options import SampleOptions
+from ...outcome import BadUsage, Failure
+from ...samples import SampleFormat, StreamInfo
+from ...source import IncompleteInput
+from ...terminal import log
+from ..packets import Bytes, Mask, Packets, field
+from .base import Framing, Headers
+from .vita49_layout import CONTEXT, DIFI_OUI, NO_ID, Context, Layout, packets_in
+from .vita49_order import Order
+
+_PACKED = "ci12"  # SigMF has no name for these pairs. They are widened to 16 bits.
+_LAYOUT_BITS = 0xF8F00000  # Of word 0: its kind, and which fields come before the samples.
+_MOST_STREAMS = 256
+_RELEARN_AFTER = 16  # This many of our stream's packets in a row with a new layout.
+_DISBELIEVE = "If the context packets are wrong, give --framing vita49:context=ignore"
+
+
+class Vita49(Framing):
+    sizes_vary = True
+    header_bytes = 28
+    awaited = "a context packet for its stream. --format and --sample-rate would do instead"
+
+    def __init__(
+        self, stream: int | None = None, context: Literal["use", "ignore"] = "use"
+    ) -> None:
+        if stream is not None and not 0 <= stream < 2**32:
+            raise ValueError("a stream ID is from 0 to 0xffffffff")
+        if context not in ("use", "ignore"):
+            raise ValueError("context is use or ignore")
+        self._stream, self._is_chosen = stream, stream is not None
+        self._uses_context = context == "use"
+        self._data_packets: collections.Counter[int] = collections.Counter()
+        self._contexts: dict[int, Context] = {}  # As each stream's data starts.
+        self._stated = SampleOptions()
+        self._described = self._context = Context()
+        self._rate, self._is_packed = 1.0, False
+        self._model: tuple[Layout, Order] | None = None
+        self._fitting = self._misfits = 0
+        self._others: set[int] = set()
+        self._sending_from = (0, 0.0)  # A second, and samples after it.
+
+    # Before the ring is made.
+
+    def survey(self, packet: bytes) -> None:
+        for each in packets_in(packet):
+            if (layout := Layout.of(each)) is None:
+                continue
+            stream = layout.stream_of(each)
+            is_known = stream in self._data_packets or stream in self._contexts
+            has_room = len(self._data_packets) + len(self._contexts) < _MOST_STREAMS
+            if not (is_known or has_room or stream == self._stream):
+                continue
+            if layout.kind < CONTEXT:
+                self._data_packets[stream] += 1
+            elif layout.kind == CONTEXT and self._uses_context:
+                before, said = self._contexts.get(stream, Context()), Context.of(each, layout)
+                has_begun = stream in self._data_packets or NO_ID in self._data_packets
+                self._contexts[stream] = said.then(before) if has_begun else before.then(said)
+
+    def end_survey(self, capture: str) -> None:
+        found = self._data_packets
+        if not found:
+            raise Failure(f"{capture} has no VITA-49 data packets. Check --framing and --port.")
+        if self._stream not in found and (self._is_chosen or len(found) > 1):
+            listed = ", ".join(f"{_named(one)} ({n:,} packets)" for one, n in found.most_common(8))
+            raise Failure(
+                f"{capture} has {'only these' if self._is_chosen else 'several'} VITA-49 streams: "
+                f"{listed}. Choose one with --framing vita49:stream=ID."
+            )
+
+    def describe(self, stated: SampleOptions) -> StreamInfo | None:
+        if stated.format != _PACKED:
+            _ = stated.datatype  # A bad --format is refused before any waiting.
+        stream = self._stream
+        if stream is None:
+            stream = next(iter(self._data_packets or self._contexts), None)
+        context = self._first_context(stream)
+        self._stated = stated
+        self._check_format(context)
+        name, rate = stated.format or context.datatype, stated.sample_rate or context.sample_rate
+        if name is None or rate is None:
+            if not self._uses_context:
+                raise BadUsage("with context=ignore, give both --format and --sample-rate.")
+            return None
+        self._stream, self._rate, self._is_packed = stream, rate, name == _PACKED
+        self._described = self._context = context
+        self._warn_of_overrides(context)
+        datatype = SampleFormat.parse("ci16_le" if self._is_packed else name)
+        channels = stated.channels or context.channels or 1
+        return StreamInfo(datatype, channels, rate, {"frequency": context.frequency})
+
+    def _first_context(self, stream: int | None) -> Context:
+        if stream == NO_ID and len(self._contexts) == 1:  # A lone stream's data needs no ID.
+            return next(iter(self._contexts.values()))
+        return Context() if stream is None else self._contexts.get(stream, Context())
+
+    def _check_format(self, context: Context) -> None:
+        try:
+            if context.datatype not in (None, _PACKED):
+                SampleFormat.parse(context.datatype)
+        except ValueError:
+            raise Failure(
+                f"the context packets say that the samples are {context.datatype}, which ipcpipe "
+                f"does not unpack. Set the sender to 8, 16 or 32 bits. {_DISBELIEVE}, with "
+                "--format and --sample-rate."
+            ) from None
+
+    def _warn_of_overrides(self, context: Context) -> None:
+        stated = self._stated
+        for flag, ours, theirs in (
+            ("--format", stated.format, context.datatype),
+            ("--sample-rate", stated.sample_rate, context.sample_rate),
+        ):
+            if None not in (ours, theirs) and ours != theirs:
+                log.warning("using %s %s, though the context packets say %s", flag, ours, theirs)
+
+    # Receiving.
+
+    def split(self, packets: Packets) -> Packets:
+        if (4 * packets.field(2, ">u2").astype(int) == packets.lengths).all():
+            return packets
+        datagrams = map(packets.packet, range(len(packets)))
+        return Packets.of([each for datagram in datagrams for each in packets_in(datagram)])
+
+    def read(self, packets: Packets) -> Headers:
+        words = packets.field(0, ">u4").astype(np.int64)
+        is_whole = (words & 0xFFFF) * 4 == packets.lengths
+        fits = self._fitting_model(packets, words) & is_whole
+        if fits.all():
+            return self._read_data(packets, words, slice(None), len(packets))
+        # Other streams' packets are passed over together. Ours that need a closer look come alone.
+        kinds = words >> 28
+        is_control = (kinds >= CONTEXT) & (kinds < 8) & (packets.lengths >= 8)
+        is_data = (kinds < CONTEXT) & is_whole & (packets.lengths >= 8)
+        streams = np.where((kinds == 0) | (kinds == 2), NO_ID, packets.field(4, ">u4").astype(int))
+        is_ours = (streams == self._stream) | (self._stream is None)
+        is_ours |= is_control & (self._stream == NO_ID and len(self._contexts) <= 1)
+        special = (is_data | is_control) & is_ours & ~fits
+        if special[0]:
+            return self._read_control(packets) if is_control[0] else self._read_misfit(packets)
+        count = int(special.argmax()) if special.any() else len(packets)
+        ours = np.flatnonzero(fits[:count])
+        headers = self._read_data(packets, words, ours, count) if len(ours) else _no_data(count)
+        count = len(headers.counter)
+        is_other = (is_data & ~is_ours)[:count]
+        headers.control = is_control[:count]
+        headers.valid = fits[:count] | (is_other & self._is_chosen)
+        headers.wanted = ~is_other
+        self._warn_of_others(streams[:count][is_other].tolist())
+        return headers
+
+    def _fitting_model(self, packets: Packets, words: np.ndarray) -> Mask:
+        if self._model is None:
+            return np.zeros(len(packets), bool)
+        fits: Mask = words & _LAYOUT_BITS == self._model[0].word & _LAYOUT_BITS
+        if self._stream != NO_ID:
+            fits &= packets.field(4, ">u4") == self._stream
+        return fits
+
+    def _read_data(
+        self, packets: Packets, words: np.ndarray, ours: np.ndarray | slice, count: int
+    ) -> Headers:
+        assert self._model is not None
+        layout, order = self._model
+        if self._context is not self._described:
+            self._accept_context()
+        counters, steps, restarted = order.read(packets, ours)
+        self.clock, self._misfits = order.clock, 0
+        self._fitting += len(counters)
+        if isinstance(ours, slice):
+            count = len(counters)
+        else:
+            count = count if len(counters) == len(ours) else int(ours[len(counters)])
+            spread = np.zeros((2, count), np.uint64)
+            spread[0, ours[: len(counters)]], spread[1, ours[: len(counters)]] = counters, steps
+            counters, steps = spread
+        stop = packets.lengths[:count] - (words[:count] >> 24 & 4)  # Less the trailer, if any.
+        if layout.has_class:
+            stop -= (packets.field(layout.class_at, "u1")[:count] >> 3) // 8  # Pad bits.
+        if self._is_packed:
+            stop -= (stop - layout.nbytes) % 3  # Too few bits for a pair can only be padding.
+        return Headers(counters, layout.nbytes, stop, steps=steps, restarted=restarted)
+
+    def _read_misfit(self, packets: Packets) -> Headers:
+        """Our stream's first data packet, or one with another layout."""
+        packet = packets.packet(0)
+        layout = Layout.of(packet)
+        self._misfits += 1
+        if layout is None or (self._fitting > 3 and self._misfits < _RELEARN_AFTER):
+            return _no_data(1)
+        if self._stream is None:
+            self._stream = layout.stream_of(packet)
+        restarted, self._fitting = self._model is not None, 0
+        self._model = (layout, Order(packet, layout, self._rate))
+        headers = self._read_data(Packets.of([packet]), np.array([layout.word]), slice(None), 1)
+        headers.restarted = restarted
+        return headers
+
+    def _read_control(self, packets: Packets) -> Headers:
+        packet, headers = packets.packet(0), _no_data(1)
+        headers.control = True
+        if (layout := Layout.of(packet)) is None:
+            return headers
+        if self._model is not None:
+            self._model[1].note_context(packet)
+        if layout.kind == CONTEXT and self._uses_context:
+            self._contexts.setdefault(layout.stream_of(packet), Context())
+            if self._stream is None:
+                self._stream = layout.stream_of(packet)
+            before, self._context = self._context, self._context.then(Context.of(packet, layout))
+            if self._context.frequency != before.frequency:
+                headers.news = {"frequency": self._context.frequency}
+                if self._model is not None:
+                    headers.news_from = self._model[1].counter_of_context(packet, layout)
+        return headers
+
+    def _accept_context(self) -> None:
+        """Data has come under a new context. A ring's samples cannot change."""
+        old, new = self._described, self._context
+        for key in ("datatype", "channels", "sample_rate"):
+            if getattr(old, key) not in (None, getattr(new, key)):
+                raise IncompleteInput(
+                    f"the sender's {key} changed from {getattr(old, key)} to {getattr(new, key)}, "
+                    "and a ring's cannot, so the stream ends there. Start the producer again; in "
+                    f"a capture, cut off what came before with editcap. {_DISBELIEVE}."
+                )
+        if (old.datatype, old.sample_rate) != (new.datatype, new.sample_rate):
+            self._check_format(new)
+            self._warn_of_overrides(new)
+        self._described = new
+
+    def _warn_of_others(self, streams: list[int]) -> None:
+        if self._is_chosen and self._model is not None:
+            return
+        for stream in set(streams) - self._others:
+            if len(self._others) < 8:
+                self._others.add(stream)
+                log.warning(
+                    "passing over VITA-49 stream %s, to keep to %s. --framing vita49:stream=ID "
+                    "chooses",
+                    *(_named(stream), _named(self._stream)),
+                )
+
+    def time_ns(self, counter: int) -> int | None:
+        return None if self._model is None else self._model[1].time_ns(counter)
+
+    def packed_bytes(self, row_bytes: int) -> int:
+        return row_bytes * 3 // 4 if self._is_packed else row_bytes
+
+    def unpack(self, payloads: Bytes) -> Bytes:
+        """Packed pairs, most significant bit first, as pairs of int16 in the host's order."""
+        if not self._is_packed:
+            return payloads
+        triples = payloads.reshape(len(payloads), -1, 3).astype(np.uint16)
+        first, middle, last = triples[..., 0], triples[..., 1], triples[..., 2]
+        pairs = np.stack([first << 8 | middle, middle << 12 | last << 4], axis=-1)
+        return np.reshape(pairs.view(np.int16) >> 4, (len(payloads), -1)).view(np.uint8)
+
+    # Sending.
+
+    def payload_unit(self, info: StreamInfo) -> int:
+        if not info.sample_rate:
+            raise BadUsage("vita49 packets carry timestamps, so give --sample-rate.")
+        return math.lcm(info.row_bytes, 4)
+
+    def start_sending(self, info: StreamInfo, time_ns: int | None) -> None:
+        """Samples with no time are stamped by the clock, as a digitiser would stamp them."""
+        second, rest = (int(time.time()), 0) if time_ns is None else divmod(time_ns, 10**9)
+        if not 0 <= second < 2**32:
+            raise Failure("vita49 holds times from 1970 to 2106. Give such a --start-time.")
+        self._rate = info.sample_rate or 1.0
+        self._sending_from = (second, rest * self._rate / 1e9)
+
+    def write_headers(self, packets: Bytes, first: int, rows_per_packet: int) -> None:
+        numbers, (second, lead) = first + np.arange(len(packets)), self._sending_from
+        seconds, samples = np.divmod(numbers * rows_per_packet + lead, self._rate)
+        field(packets, 0, ">u4")[:] = 0x18E00000 | numbers % 16 << 16 | packets.shape[1] // 4
+        field(packets, 4, ">u4")[:] = self._stream or 0
+        field(packets, 8, ">u4")[:] = DIFI_OUI
+        field(packets, 16, ">u4")[:] = second + seconds
+        field(packets, 20, ">u8")[:] = np.rint(samples / self._rate * 1e12)
+
+
+def _no_data(count: int) -> Headers:
+    return Headers(np.zeros(count, np.uint64), 0, valid=False)
+
+
+def _named(stream: int | None) -> str:
+    return "with no ID" if stream in (None, NO_ID) else f"{stream:#x}"

@@ -1,0 +1,147 @@
+"""Where the fields of a VITA-49 packet lie, and what its context packets say."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+
+DIFI_OUI = 0x6A621E
+NO_ID = -1
+CONTEXT = 4  # A kind of packet. Those below it carry data.
+UTC, OTHER_SECONDS = 1, 3  # Kinds of whole seconds.
+SAMPLES_IN_SECOND, PICOSECONDS = 1, 2  # Kinds of fraction. The third counts samples freely.
+
+_FRAME_MAGIC = b"VRLP"
+# The words of each context field up to the payload format, from indicator bit 30 down.
+_FIELD_WORDS = (1, 2, 2, 2, 2, 2, 1, 1, 1, 2, 2, 1, 1, 2, 1, 2)
+_RF_REFERENCE, _RF_OFFSET, _SAMPLE_RATE, _PAYLOAD_FORMAT = 27, 26, 21, 15
+_MORE_INDICATORS = 0b10001110
+_ITEM_KINDS = {0x00: "i", 0x07: "i", 0x10: "u", 0x17: "u", 0x0E: "f", 0x0F: "f"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a packet's first word says."""
+
+    word: int
+
+    @classmethod
+    def of(cls, packet: bytes) -> "Layout | None":
+        """None unless it is a whole packet."""
+        layout = cls(int.from_bytes(packet[:4]))
+        is_whole = layout.nbytes <= len(packet) == 4 * (layout.word & 0xFFFF)
+        return layout if is_whole and layout.kind < 8 else None
+
+    @property
+    def kind(self) -> int:
+        return self.word >> 28
+
+    @property
+    def class_at(self) -> int:
+        return 4 if self.kind in (0, 2) else 8
+
+    @property
+    def has_class(self) -> bool:
+        return bool(self.word >> 27 & 1)
+
+    @property
+    def seconds_kind(self) -> int:
+        return self.word >> 22 & 3
+
+    @property
+    def fraction_kind(self) -> int:
+        return self.word >> 20 & 3
+
+    @property
+    def seconds_at(self) -> int:
+        return self.class_at + 8 * self.has_class
+
+    @property
+    def fraction_at(self) -> int:
+        return self.seconds_at + 4 * bool(self.seconds_kind)
+
+    @property
+    def nbytes(self) -> int:
+        return self.fraction_at + 8 * bool(self.fraction_kind)
+
+    def stream_of(self, packet: bytes) -> int:
+        return int.from_bytes(packet[4:8]) if self.class_at == 8 else NO_ID
+
+    def tells_unix_time(self, packet: bytes) -> bool:
+        """DIFI gives "other" seconds that meaning. Anyone else's could count from anything."""
+        oui = int.from_bytes(packet[self.class_at + 1 : self.class_at + 4])
+        is_difi = self.has_class and oui == DIFI_OUI
+        return self.seconds_kind == UTC or (self.seconds_kind == OTHER_SECONDS and is_difi)
+
+
+def packets_in(datagram: bytes) -> Iterator[bytes]:
+    """A VRL frame (VITA-49.1), or a burst, holds several. A damaged one is given back whole."""
+    found, at, end = [], 0, None
+    while at < len(datagram):
+        if end is None and datagram[at : at + 4] == _FRAME_MAGIC:
+            frame_words = int.from_bytes(datagram[at + 4 : at + 8]) & 0xFFFFF
+            at, end = at + 8, at + 4 * frame_words - 4  # Its last word is a checksum, or VEND.
+        size = 4 * int.from_bytes(datagram[at + 2 : at + 4])
+        if not size or at + size > (len(datagram) if end is None else end):
+            break
+        found.append(datagram[at : at + size])
+        at += size
+        if at == end:
+            at, end = at + 4, None
+    return iter(found if found and at == len(datagram) and end is None else [datagram])
+
+
+@dataclass(frozen=True)
+class Context:
+    """What context packets have said. None is what they have not."""
+
+    sample_rate: float | None = None
+    rf_reference: float | None = None
+    rf_offset: float | None = None
+    datatype: str | None = None  # A SigMF name, ci12, or words for a format that has no name.
+    channels: int | None = None
+
+    @classmethod
+    def of(cls, packet: bytes, layout: Layout) -> "Context":
+        """A damaged packet says nothing."""
+        present = int.from_bytes(packet[layout.nbytes : layout.nbytes + 4])
+        at = layout.nbytes + 4 + 4 * (present & _MORE_INDICATORS).bit_count()
+        values = {}
+        for bit, words in zip(range(30, 14, -1), _FIELD_WORDS, strict=True):
+            if present >> bit & 1:
+                values[bit] = int.from_bytes(packet[at : at + 4 * words], signed=True)
+                at += 4 * words
+        if at > len(packet) or layout.kind != CONTEXT:
+            return cls()
+        rate, reference, offset = (
+            values[bit] / 2**20 if bit in values else None
+            for bit in (_SAMPLE_RATE, _RF_REFERENCE, _RF_OFFSET)
+        )
+        payload = values.get(_PAYLOAD_FORMAT)
+        return cls(
+            rate if rate and rate > 0 else None,
+            reference,
+            offset,
+            None if payload is None else _datatype(payload >> 32, payload >> 16 & 0xFFFF),
+            None if payload is None else (payload & 0xFFFF) + 1,
+        )
+
+    @property
+    def frequency(self) -> float | None:
+        return None if self.rf_reference is None else self.rf_reference + (self.rf_offset or 0)
+
+    def then(self, later: "Context") -> "Context":
+        said = {each.name: getattr(later, each.name) for each in fields(later)}
+        return replace(self, **{key: value for key, value in said.items() if value is not None})
+
+
+def _datatype(word: int, repeats: int) -> str:
+    bits, field_bits = (word & 63) + 1, (word >> 6 & 63) + 1
+    domain = {0: "r", 1: "c"}.get(word >> 29 & 3, "polar ")
+    kind = _ITEM_KINDS.get(word >> 24 & 31, f"item format {word >> 24 & 31} of ")
+    oddities = {
+        f" in {field_bits} bits": field_bits != bits,
+        " padded to whole words": not word >> 31 and bits < 32 and 32 % bits,
+        " with tags": word >> 16 & 0x7F,
+        " in repeated groups": repeats,
+    }
+    name = f"{domain}{kind}{bits}{'_be' if bits > 12 else ''}"
+    return name + "".join(words for words, is_so in oddities.items() if is_so)

@@ -1,0 +1,74 @@
+"""Datagrams that arrived together."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Bytes = NDArray[np.uint8]
+Mask = NDArray[np.bool_]
+
+MAX_DATAGRAM = 65507
+SHORTEST_ROW = 32  # Room for most headers, so that reading a field seldom needs padding.
+
+
+def field(data: Bytes, offset: int, dtype: DTypeLike) -> NDArray[Any]:
+    """A view of one number in each row."""
+    return np.asarray(data[:, offset : offset + np.dtype(dtype).itemsize].view(dtype)[:, 0])
+
+
+@dataclass(frozen=True)
+class Landing:
+    """Where the payloads of the next packets belong, if they come in order."""
+
+    header_bytes: int
+    payloads: Bytes
+
+
+@dataclass
+class Packets:
+    """Up to a few hundred datagrams. `lengths` has the size of each, in bytes.
+
+    Each is a row of `data`. With a `landing`, that part of each row is there instead.
+    """
+
+    data: Bytes
+    lengths: NDArray[np.int64]
+    landing: Landing | None = None
+
+    @classmethod
+    def of(cls, packets: list[bytes]) -> "Packets":
+        lengths = [len(packet) for packet in packets]
+        width = max([SHORTEST_ROW, *lengths])
+        joined = b"".join(packet.ljust(width, b"\0") for packet in packets)
+        return cls(np.frombuffer(joined, np.uint8).reshape(-1, width), np.array(lengths, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def field(self, offset: int, dtype: DTypeLike) -> NDArray[Any]:
+        """One number from each packet, such as `field(4, ">u4")` for a big-endian 32-bit one at
+        byte 4. For a packet that is too short to have it, the value means nothing."""
+        end = offset + np.dtype(dtype).itemsize
+        if self.landing is not None and end > self.landing.header_bytes:
+            self.make_whole()
+        if end > self.data.shape[1]:
+            return np.zeros(len(self), dtype)
+        return field(self.data, offset, dtype)
+
+    def packet(self, index: int) -> bytes:
+        """One whole datagram. This is slow, so keep it for rare ones."""
+        self.make_whole()
+        return bytes(self.data[index, : self.lengths[index]])
+
+    def after(self, count: int) -> "Packets":
+        self.make_whole()
+        return Packets(self.data[count:], self.lengths[count:])
+
+    def make_whole(self) -> None:
+        """The guess was wrong: bring the payloads back to their headers."""
+        if self.landing is not None:
+            start, payloads = self.landing.header_bytes, self.landing.payloads[: len(self.data)]
+            self.data[:, start : start + payloads.shape[1]] = payloads
+            self.landing = None

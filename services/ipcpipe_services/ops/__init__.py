@@ -1,0 +1,1 @@
+"""Watching, checking and measuring a host and its rings."""

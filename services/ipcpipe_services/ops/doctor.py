@@ -1,0 +1,127 @@
+"""`ipcpipe doctor`: whether this host can run a pipeline, and what to do if it cannot."""
+
+import ctypes
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from rich.table import Table
+from rich.text import Text
+
+from ..net.receiver import DEFAULT_SOCKET_BYTES
+from ..outcome import Failure, Outcome, describe
+from ..stopping import Stop
+from ..terminal import in_units, printable
+from .demo import demo
+
+_ROOMY_SHM_BYTES = 512 << 20
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+class Problem(Exception):
+    def __init__(self, finding: str, remedy: str, *, fatal: bool = False) -> None:
+        self.finding, self.remedy, self.fatal = finding, remedy, fatal
+
+
+def doctor(device: str, stop: Stop) -> Outcome:
+    """With `auto`, a host with no GPU gets warnings. With `cuda`, it fails."""
+    needs_gpu = device.startswith("cuda")
+    checks: dict[str, Callable[[], str]] = {}
+    if device != "cpu":
+        checks |= {"driver": lambda: _driver(needs_gpu), "CuPy": lambda: _cupy(needs_gpu)}
+    checks |= {
+        "/dev/shm": _shared_memory,
+        "socket buffer": _socket_buffer,
+        "exchange": lambda: _exchange(device, stop),
+    }
+    results = [_run(name, check) for name, check in checks.items() if not stop.requested]
+    table = Table.grid(padding=(0, 2))
+    for each in results:
+        said = Text(printable(each["finding"]))
+        if each["remedy"]:
+            said.append(f"\n{each['remedy']}", "bold")
+        table.add_row(each["check"], Text(each["result"], _COLOURS[each["result"]]), said)
+    failed = [each["check"] for each in results if each["result"] == "failed"]
+    failure = Failure(f"these checks failed: {', '.join(failed)}.") if failed else None
+    return Outcome({"checks": results}, failure, table)
+
+
+def _run(name: str, check: Callable[[], str]) -> dict[str, str]:
+    try:
+        result, finding, remedy = "ok", check(), ""
+    except Problem as problem:
+        result = "failed" if problem.fatal else "warning"
+        finding, remedy = problem.finding, problem.remedy
+    return {"check": name, "result": result, "finding": finding, "remedy": remedy}
+
+
+def _driver_version() -> int:
+    """The newest CUDA that the driver runs, as 13000 for 13.0. 0 if there is none."""
+    version = ctypes.c_int()
+    try:
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return 0
+    return version.value
+
+
+def _driver(needs_gpu: bool) -> str:
+    version = _driver_version()
+    finding = f"runs CUDA {version // 1000}.{version % 1000 // 10}" if version else "not found"
+    if version < 12000:
+        remedy = "Install NVIDIA's driver, 525 or later. In a container, reserve the GPU."
+        raise Problem(finding, remedy, fatal=needs_gpu)
+    return finding
+
+
+def _cupy(needs_gpu: bool) -> str:
+    extra = "cuda12" if _driver_version() // 1000 == 12 else "cuda13"
+    remedy = f"Install ipcpipe's {extra} extra, and no other CuPy."
+    try:
+        import cupy
+
+        remedy += " Check CUDA_VISIBLE_DEVICES."
+        count = cupy.cuda.runtime.getDeviceCount()
+        cupy.fft.fft(cupy.ones(8)).get()  # Needs the compiler and cuFFT, as the stages do.
+    except Exception as error:
+        raise Problem(describe(error), remedy, fatal=needs_gpu) from None
+    return f"{cupy.__version__} runs kernels; GPUs: {count}"
+
+
+def _shared_memory() -> str:
+    if not os.access("/dev/shm", os.W_OK):
+        raise Problem("not writable", "Mount a tmpfs there, with mode 1777.", fatal=True)
+    usage = shutil.disk_usage("/dev/shm")
+    finding = f"{in_units(usage.free, 'B')} free"
+    if usage.total and usage.free < _ROOMY_SHM_BYTES:
+        raise Problem(
+            f"{finding}, so rings will be shallow",
+            "Run `ipcpipe clean`, or enlarge it (in Docker, shm_size).",
+        )
+    return finding
+
+
+def _socket_buffer() -> str:
+    wanted = DEFAULT_SOCKET_BYTES
+    remedy = f"For fast UDP, run on the host: sysctl -w net.core.rmem_max={wanted}"
+    try:
+        limit = int(Path("/proc/sys/net/core/rmem_max").read_text())
+    except OSError:
+        raise Problem("the limit is not visible from here", remedy) from None
+    finding = f"limited to {in_units(limit, 'B')}"
+    if limit < wanted:
+        raise Problem(finding, remedy)
+    return finding
+
+
+def _exchange(device: str, stop: Stop) -> str:
+    try:
+        outcome = demo(device, 8, stop)
+        if outcome.failure is not None:
+            raise outcome.failure
+    except Failure as failure:
+        remedy = "Mend what is listed above, or look the message up in docs/troubleshooting.md."
+        raise Problem(str(failure), remedy, fatal=True) from None
+    found = outcome.summary
+    return f"two processes passed {found.get('blocks', 0)} checked blocks on {found.get('device')}"

@@ -1,0 +1,79 @@
+"""`ipcpipe metrics`: what `status` shows, for Prometheus."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from ..outcome import Failure, Outcome, Summary
+from ..stopping import Stop
+from ..terminal import log
+from .watch import look_at
+
+Family = type[CounterMetricFamily] | type[GaugeMetricFamily]
+
+# The metric's name, then its kind, its key in the status, and its help.
+_RING: dict[str, tuple[Family, str, str]] = {
+    "up": (GaugeMetricFamily, "up", "1 if a live writer has the ring."),
+    "slots": (GaugeMetricFamily, "slots", "The ring's depth."),
+    "full_slots": (GaugeMetricFamily, "full_slots", "Slots that a lossless reader still needs."),
+    "readers": (GaugeMetricFamily, "seated", "Readers seated."),
+    "blocks": (CounterMetricFamily, "blocks", "Blocks published."),
+    "rows": (CounterMetricFamily, "rows", "Rows published."),
+    "bytes": (CounterMetricFamily, "bytes", "Bytes published."),
+    "missing_rows": (CounterMetricFamily, "missing_rows", "Rows filled with zeros."),
+    "dropped_rows": (CounterMetricFamily, "dropped_rows", "Rows dropped between blocks."),
+}
+_READER: dict[str, tuple[Family, str, str]] = {
+    "lag_blocks": (GaugeMetricFamily, "lag", "Blocks published and not yet released."),
+    "holds_writer": (GaugeMetricFamily, "holds_writer", "1 if the next slot waits for it."),
+    "skipped_blocks": (CounterMetricFamily, "skipped_blocks", "Blocks that it passed over."),
+}
+
+
+class RingCollector(Collector):
+    def __init__(self, name: str | None) -> None:
+        self._name = name
+
+    def collect(self) -> Iterator[Metric]:
+        rings: list[Summary] = [
+            ring | {"up": ring["state"] == "live", "seated": len(ring["readers"])}
+            for ring in look_at(self._name)
+        ]
+        for name, (family, key, text) in _RING.items():
+            metric = family(f"ipcpipe_ring_{name}", text, labels=["ring"])
+            for ring in rings:
+                metric.add_metric([ring["name"]], ring[key])
+            yield metric
+        for name, (family, key, text) in _READER.items():
+            metric = family(f"ipcpipe_reader_{name}", text, labels=["ring", "label", "seat"])
+            for ring in rings:
+                for reader in ring["readers"]:
+                    labels = [ring["name"], reader["label"], str(reader["seat"])]
+                    metric.add_metric(labels, reader[key])
+            yield metric
+        counters = CounterMetricFamily(
+            "ipcpipe_writer_counter", "The writer's own counters.", labels=["ring", "counter"]
+        )
+        for ring in rings:
+            for name, value in ring["counters"].items():
+                counters.add_metric([ring["name"], name], value)
+        yield counters
+
+
+def serve(name: str | None, host: str, port: int, stop: Stop) -> Outcome:
+    registry = CollectorRegistry()
+    registry.register(RingCollector(name))
+    try:
+        server, _ = start_http_server(port, host, registry)
+    except (OSError, UnicodeError) as error:
+        raise Failure(
+            f"cannot serve on {host} port {port}: {error}. Choose another --host or --port."
+        ) from None
+    log.info("serving /metrics on %s port %d", host, server.server_port)
+    while not stop.requested:
+        stop.sleep(3600)
+    server.shutdown()
+    server.server_close()
+    return Outcome({"host": host, "port": server.server_port})

@@ -1,1 +1,0 @@
-"""Packets: their framings, receiving them in batches, and placing them in blocks."""

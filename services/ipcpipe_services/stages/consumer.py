@@ -1,0 +1,77 @@
+"""`ipcpipe consume`: a seat at a ring, and a stage that drains it."""
+
+import time
+from dataclasses import dataclass, replace
+
+import ipcpipe
+
+from ..outcome import BadUsage, Failure, Outcome, Summary, totals_summary
+from ..stopping import POLL_SECONDS, Stop
+from ..terminal import log, progress
+from .base import Stage
+
+
+@dataclass(frozen=True)
+class ConsumerOptions:
+    device: str
+    timeout: float | None
+    label: str
+    lossy: bool
+    reconnect: bool
+    batch: int
+
+
+def consume(ring: str, stage: Stage, options: ConsumerOptions, stop: Stop) -> Outcome:
+    reader = _attach(ring, replace(options, device=stage.choose_device(options.device)), stop)
+    if reader is None:
+        return Outcome(_summary(None, ipcpipe.Totals(), 0.0) | stage.summary)
+    stop.on_request(reader.stop)
+    if reader.device != "cpu":
+        import cupy
+
+        cupy.cuda.Device(int(reader.device.removeprefix("cuda:"))).use()  # For the stage's kernels.
+    started, failure = time.monotonic(), None
+    with reader, progress(reader):
+        try:
+            stage.run(reader)
+        except Exception as error:
+            failure = error
+        try:
+            stage.finish(stopped=stop.requested)  # What came before a crash is still kept.
+        except Exception as error:
+            failure = failure or error
+        seconds = time.monotonic() - started
+    return Outcome(_summary(reader.device, reader.totals, seconds) | stage.summary, failure)
+
+
+def _summary(device: str | None, totals: ipcpipe.Totals, seconds: float) -> Summary:
+    return totals_summary(device, totals, seconds) | {"skipped_blocks": totals.skipped_blocks}
+
+
+def _attach(ring: str, options: ConsumerOptions, stop: Stop) -> ipcpipe.Reader | None:
+    started, announced = time.monotonic(), False
+    while not stop.requested:
+        try:
+            return ipcpipe.attach(
+                ring,
+                timeout=0,
+                label=options.label,
+                device=options.device,
+                lossy=options.lossy,
+                reconnect=options.reconnect,
+                batch=options.batch,
+            )
+        except ValueError as error:
+            raise BadUsage(str(error)) from None
+        except ipcpipe.RingTimeout:
+            waited = time.monotonic() - started
+        if options.timeout is not None and waited >= options.timeout:
+            raise Failure(
+                f"no live ring named {ring!r} appeared in {options.timeout:g} s. Start its "
+                "producer, and check that it shares this /dev/shm."
+            )
+        if waited > 1 and not announced:
+            log.info("waiting for ring %r to appear", ring)
+            announced = True
+        stop.sleep(POLL_SECONDS / 2)
+    return None
