@@ -1,8 +1,9 @@
 # It needs glibc, libstdc++, and Python 3.11 or later with venv. The extra brings CUDA.
+# With Python 3.14 it needs a C compiler too, because posix_ipc has no wheel for that.
 ARG BASE_IMAGE=python:3.12-slim
 
 FROM ${BASE_IMAGE} AS build
-# cuda13, cuda12, or empty for the CPU alone.
+# cuda13 needs driver 580 and a Turing card or newer. Otherwise cuda12, or empty for the CPU alone.
 ARG CUDA_EXTRA=cuda13
 COPY . /source
 RUN python3 -m venv /opt/ipcpipe \

@@ -65,7 +65,8 @@ def _cuda() -> ModuleType:
     except ImportError as error:
         if isinstance(error, ModuleNotFoundError) and str(error.name).split(".")[0] == "cupy":
             raise DeviceError(
-                "CuPy is not installed (it comes with the cuda12 and cuda13 extras)"
+                "CuPy is not installed (it comes with the cuda12 and cuda13 extras; cuda13 needs "
+                "driver 580 and a Turing card or newer)"
             ) from None
         raise DeviceError(f"CuPy does not load ({' '.join(str(error).split())[:200]})") from None
     return device

@@ -8,13 +8,15 @@ import posix_ipc
 from .._errors import RingError
 from .locks import LockFile
 from .names import SHM, segment_name, segment_path
+from .opening import Opening
 
 
 def open_file(ring: str, *, create: bool = False) -> LockFile | None:
     """Open the file that has the ring's name, whatever is in it."""
     flags = posix_ipc.O_CREAT if create else 0
     try:
-        return LockFile(lambda: posix_ipc.SharedMemory(segment_name(ring), flags, 0o600).fd)
+        with Opening(segment_path(ring)):
+            return LockFile(lambda: posix_ipc.SharedMemory(segment_name(ring), flags, 0o600).fd)
     except posix_ipc.ExistentialError:
         return None
     except posix_ipc.PermissionsError:
@@ -24,8 +26,8 @@ def open_file(ring: str, *, create: bool = False) -> LockFile | None:
         ) from None
     except (OSError, ValueError, MemoryError) as error:
         raise RingError(
-            f"cannot open {segment_path(ring)}: {error}. Check what has that path and the "
-            "limit on open files, or use another name."
+            f"cannot open {segment_path(ring)}: {error}. Check what has that path, or use "
+            "another name."
         ) from None
 
 
@@ -44,7 +46,8 @@ def map_file(ring: str, file: LockFile, nbytes: int) -> mmap.mmap | None:
     if twin is None:
         return None
     try:
-        return mmap.mmap(twin.fd, nbytes)
+        with Opening(segment_path(ring)):  # The mapping keeps a descriptor of its own.
+            return mmap.mmap(twin.fd, nbytes)
     finally:
         twin.close()
 

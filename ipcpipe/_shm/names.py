@@ -3,10 +3,15 @@
 import os
 import re
 
+from .opening import Opening, Shortage
+
 SHM = "/dev/shm"
 _PREFIX = "ipcpipe."
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 _SEMAPHORE_FILE = re.compile(rf"sem\.{re.escape(_PREFIX)}({_NAME.pattern})@.+")
+
+# Listing a folder takes a descriptor. With these, a writer that has none can still remove its ring.
+semaphores_made_here: set[str] = set()
 
 
 def check_name(name: str) -> str:
@@ -39,15 +44,27 @@ def semaphore_path(name: str) -> str:
 
 def semaphores_of(ring: str) -> list[str]:
     """The names of the ring's semaphores, of every generation."""
-    start = f"sem.{_PREFIX}{ring}@"
-    return ["/" + file.removeprefix("sem.") for file in os.listdir(SHM) if file.startswith(start)]
+    start = f"{segment_name(ring)}@"
+    ours = {name for name in semaphores_made_here.copy() if name.startswith(start)}
+    try:
+        listed = {"/" + file.removeprefix("sem.") for file in _files() if file.startswith("sem.")}
+    except Shortage:
+        if not ours:
+            raise
+        listed = set()
+    return [name for name in ours | listed if name.startswith(start)]
 
 
 def rings_with_semaphores() -> set[str]:
-    found = (_SEMAPHORE_FILE.fullmatch(file) for file in os.listdir(SHM))
+    found = (_SEMAPHORE_FILE.fullmatch(file) for file in _files())
     return {match[1] for match in found if match}
 
 
 def ring_names() -> list[str]:
-    names = (file.removeprefix(_PREFIX) for file in os.listdir(SHM) if file.startswith(_PREFIX))
+    names = (file.removeprefix(_PREFIX) for file in _files() if file.startswith(_PREFIX))
     return sorted(name for name in names if _NAME.fullmatch(name))
+
+
+def _files() -> list[str]:
+    with Opening(SHM):
+        return os.listdir(SHM)

@@ -4,12 +4,12 @@ import ctypes
 import os
 import time
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import posix_ipc
 
-from .names import semaphore_path
+from .names import semaphore_path, semaphores_made_here
+from .opening import Opening
 
 _SEM_T_BYTES = 32
 _Timespec = ctypes.c_long * 2
@@ -26,7 +26,8 @@ class Notifier:
 
     def __init__(self, name: str) -> None:
         try:
-            self._semaphore = posix_ipc.Semaphore(name)
+            with Opening(semaphore_path(name)):
+                self._semaphore = posix_ipc.Semaphore(name)
         except posix_ipc.ExistentialError:
             raise FileNotFoundError(semaphore_path(name)) from None
 
@@ -52,10 +53,11 @@ class Listener:
     _semaphore: ctypes.c_void_p | None = None
 
     def __init__(self, name: str) -> None:
-        self._semaphore = ctypes.c_void_p(_libc.sem_open(name.encode(), 0))
-        if not self._semaphore:
-            code = ctypes.get_errno()
-            raise OSError(code, os.strerror(code), semaphore_path(name))
+        with Opening(semaphore_path(name)):
+            self._semaphore = ctypes.c_void_p(_libc.sem_open(name.encode(), 0))
+            if not self._semaphore:
+                code = ctypes.get_errno()
+                raise OSError(code, os.strerror(code), semaphore_path(name))
 
     def sleep(self, seconds: float) -> None:
         """Return on a post, a signal or the time-out. The caller looks for itself which."""
@@ -82,11 +84,18 @@ def create_semaphore(name: str, mode: int) -> None:
     """
     image = ctypes.create_string_buffer(_SEM_T_BYTES)
     _libc.sem_init(image, 1, 0)
-    with open(semaphore_path(name), "xb", opener=partial(os.open, mode=0o600)) as file:
+    semaphores_made_here.add(name)
+    with open(semaphore_path(name), "xb", opener=_open_privately) as file:
         os.fchmod(file.fileno(), mode)
         file.write(image.raw)
+
+
+def _open_privately(path: str, flags: int) -> int:
+    with Opening(path):
+        return os.open(path, flags, 0o600)
 
 
 def remove_semaphore(name: str) -> None:
     with suppress(posix_ipc.ExistentialError, posix_ipc.PermissionsError):
         posix_ipc.unlink_semaphore(name)
+    semaphores_made_here.discard(name)

@@ -7,6 +7,8 @@ from rich.console import RenderableType
 
 import ipcpipe
 
+from .shortages import explain_shortage
+
 Summary = dict[str, Any]
 
 
@@ -24,7 +26,11 @@ class BadUsage(Failure):
 
 def describe(error: Exception) -> str:
     """Our own errors speak for themselves. Others, CuPy's among them, need their type."""
-    if isinstance(error, Failure | ipcpipe.RingError):
+    if isinstance(error, ipcpipe.RingError):
+        return str(error)
+    if shortage := explain_shortage(error):
+        return shortage
+    if isinstance(error, Failure):
         return str(error)
     return f"{type(error).__name__}: {' '.join(str(error).split())[:1000]}"
 

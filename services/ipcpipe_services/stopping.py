@@ -1,5 +1,7 @@
 """SIGINT and SIGTERM: the first asks for a clean stop, and the second ends the process."""
 
+import atexit
+import ctypes
 import functools
 import os
 import signal
@@ -48,7 +50,7 @@ class Stop:
 @functools.cache
 def stop_on_signals() -> Stop:
     """A thread does the listening, because the main one may be deep inside a CUDA call."""
-    stop = Stop()
+    stop, signalled = Stop(), threading.Event()
     arrivals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
 
@@ -56,11 +58,25 @@ def stop_on_signals() -> Stop:
         while True:
             (number,) = os.read(arrivals, 1)
             if number in _SIGNALS:
-                if stop.requested:
+                if signalled.is_set():
                     os._exit(128 + number)
+                signalled.set()
                 stop.request()
 
+    def outlast_python() -> None:
+        """Python gives up its handlers well before it has exited, and a signal would then kill.
+
+        It leaves alone those that it believes ignored. Behind its back they get a handler that
+        does nothing and lasts for one signal, so a second still ends an exit that hangs.
+        """
+        if not signalled.is_set():
+            libc = ctypes.CDLL(None)
+            for number in _SIGNALS:
+                signal.signal(number, signal.SIG_IGN)
+                libc.sysv_signal(number, libc.getpid)
+
     def restore_in_child() -> None:
+        atexit.unregister(outlast_python)
         signal.set_wakeup_fd(-1)  # Or a signal to a stage's own worker would stop us.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -69,5 +85,6 @@ def stop_on_signals() -> Stop:
     for number in _SIGNALS:
         signal.signal(number, lambda *_: None)
     os.register_at_fork(after_in_child=restore_in_child)
+    atexit.register(outlast_python)  # The first to be registered is the last to run.
     threading.Thread(target=listen, name="signals", daemon=True).start()
     return stop

@@ -4,7 +4,6 @@ import json
 import logging
 import math
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -83,7 +82,7 @@ def progress(endpoint: ipcpipe.Reader | ipcpipe.Writer) -> Iterator[None]:
         get_renderable=line,
         refresh_per_second=2,
         transient=True,
-        redirect_stdout=sys.stdout.isatty(),
+        redirect_stdout=os.isatty(1),
     ):
         yield
 

@@ -30,12 +30,13 @@ def test_status_names_who_holds_the_writer(name, command, make_writer, make_read
     send(writer, 1, 2)
     writer.skip(9)
     take(quick, 2)
-    ring = command("status", name, "--reader", "quick").end().succeeded()
+    ring = command("status", name, "--reader", "quick", "--wait", 0).end().succeeded()
     assert (ring["full_slots"], ring["dropped_rows"], ring["bytes_per_second"]) == (2, 9, 0)
     assert [each["holds_writer"] for each in ring["readers"]] == [False, True]
-    shown = command("status", name, as_json=False).end().out
+    shown = command("status", name, "--wait", 0, as_json=False).end().out
     assert re.search(rf"{re.escape(AWKWARD_LABEL)} .* holds the writer back", shown)
-    assert "no reader 'other'" in command("status", name, "--reader", "other").end().complaint(1)
+    ended = command("status", name, "--reader", "other", "--wait", 0).end()
+    assert "no reader 'other'" in ended.complaint(1)
     assert "cannot name a ring" in command("status", "a/b").end().complaint(2)
 
 
@@ -88,6 +89,7 @@ def test_metrics_show_packets_while_the_producer_runs(name, command, make_reader
         wait_until(lambda: scrape().get(("ipcpipe_writer_counter_total", "missing_packets")))
         found = scrape()
     assert found["ipcpipe_writer_counter_total", "packets"] == 2
+    assert found["ipcpipe_writer_events_total", "packets"] == 2
     assert found["ipcpipe_ring_bytes_total", None] == 24
     assert found["ipcpipe_reader_lag_blocks", AWKWARD_LABEL] >= 1
     assert "cannot serve" in command("metrics", "--port", port).end().complaint(1)
@@ -131,7 +133,8 @@ def test_clean_spares_a_ring_that_replaces_the_dead_one(name, make_peer, make_wr
 def test_a_foreign_file_is_shown_and_spared(name, command):
     path = Path(f"/dev/shm/ipcpipe.{name}")
     path.write_text("not ours")
-    (ring,) = [r for r in command("status").end().succeeded()["rings"] if r["name"] == name]
+    rings = command("status", "--wait", 0).end().succeeded()["rings"]
+    (ring,) = [each for each in rings if each["name"] == name]
     assert (ring["state"], ipcpipe.clean(name)) == ("unreadable", [])
     path.unlink()
 

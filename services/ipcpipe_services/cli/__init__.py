@@ -52,10 +52,10 @@ for _command in (
     app.command()(_command)
 
 
-def run_command_line() -> None:
+def run_command_line() -> int:
     try:
         exit_status = app(sys.argv[1:] or ["--help"], prog_name="ipcpipe", standalone_mode=False)
     except typer.TyperException as error:
         say(f"{error.format_message().rstrip('.')}. See --help.")
         exit_status = error.exit_code
-    sys.exit(exit_status)
+    return int(exit_status or 0)

@@ -6,8 +6,12 @@ import typer
 
 from ..outcome import BadUsage, Outcome
 from ..stopping import Stop
+from . import options
 from .options import AnyRing, Json
 from .running import run_command
+
+Wait = Annotated[float, options.seconds("The longest wait for a block, to find a rate.")]
+DEFAULT_WAIT = 3.0
 
 
 def status(
@@ -15,6 +19,7 @@ def status(
     reader: Annotated[
         str | None, typer.Option(metavar="LABEL", help="Fail unless this reader is seated too.")
     ] = None,
+    wait: Wait = DEFAULT_WAIT,
     json: Json = False,
 ) -> None:
     """Show rates, fill, losses and readers. With RING, fail unless it is live."""
@@ -23,6 +28,6 @@ def status(
     def run(stop: Stop) -> Outcome:
         if reader is not None and ring is None:
             raise BadUsage("--reader looks in one ring, so name that too.")
-        return watch.status(ring, reader, stop)
+        return watch.status(ring, reader, wait, stop)
 
     run_command(json, run)

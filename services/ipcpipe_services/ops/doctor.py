@@ -1,6 +1,5 @@
 """`ipcpipe doctor`: whether this host can run a pipeline, and what to do if it cannot."""
 
-import ctypes
 import os
 import shutil
 from collections.abc import Callable
@@ -13,9 +12,11 @@ from ..net.receiver import DEFAULT_SOCKET_BYTES
 from ..outcome import Failure, Outcome, describe
 from ..stopping import Stop
 from ..terminal import in_units, printable
+from . import driver
 from .demo import demo
 
 _ROOMY_SHM_BYTES = 512 << 20
+_INODES_OF_A_RING = 66
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
@@ -56,18 +57,8 @@ def _run(name: str, check: Callable[[], str]) -> dict[str, str]:
     return {"check": name, "result": result, "finding": finding, "remedy": remedy}
 
 
-def _driver_version() -> int:
-    """The newest CUDA that the driver runs, as 13000 for 13.0. 0 if there is none."""
-    version = ctypes.c_int()
-    try:
-        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    except OSError:
-        return 0
-    return version.value
-
-
 def _driver(needs_gpu: bool) -> str:
-    version = _driver_version()
+    version = driver.cuda_version()
     finding = f"runs CUDA {version // 1000}.{version % 1000 // 10}" if version else "not found"
     if version < 12000:
         remedy = "Install NVIDIA's driver, 525 or later. In a container, reserve the GPU."
@@ -76,8 +67,8 @@ def _driver(needs_gpu: bool) -> str:
 
 
 def _cupy(needs_gpu: bool) -> str:
-    extra = "cuda12" if _driver_version() // 1000 == 12 else "cuda13"
-    remedy = f"Install ipcpipe's {extra} extra, and no other CuPy."
+    extra = driver.extra_for(driver.cuda_version(), driver.compute_capabilities())
+    remedy = f"Install ipcpipe's {extra}, and no other CuPy."
     try:
         import cupy
 
@@ -92,6 +83,13 @@ def _cupy(needs_gpu: bool) -> str:
 def _shared_memory() -> str:
     if not os.access("/dev/shm", os.W_OK):
         raise Problem("not writable", "Mount a tmpfs there, with mode 1777.", fatal=True)
+    inodes = os.statvfs("/dev/shm")
+    if inodes.f_files and inodes.f_favail < _INODES_OF_A_RING:
+        raise Problem(
+            f"{inodes.f_favail} inodes free, and a ring needs {_INODES_OF_A_RING}",
+            "Run `ipcpipe clean`, remove other files there, or remount it with a larger nr_inodes.",
+            fatal=True,
+        )
     usage = shutil.disk_usage("/dev/shm")
     finding = f"{in_units(usage.free, 'B')} free"
     if usage.total and usage.free < _ROOMY_SHM_BYTES:

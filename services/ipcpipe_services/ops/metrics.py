@@ -6,6 +6,8 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+import ipcpipe
+
 from ..outcome import Failure, Outcome, Summary
 from ..stopping import Stop
 from ..terminal import log
@@ -30,16 +32,24 @@ _READER: dict[str, tuple[Family, str, str]] = {
     "holds_writer": (GaugeMetricFamily, "holds_writer", "1 if the next slot waits for it."),
     "skipped_blocks": (CounterMetricFamily, "skipped_blocks", "Blocks that it passed over."),
 }
+_WRITER = {"ipcpipe_writer_events": "The writer's own counters."}
+# Dashboards use this name, but promtool objects to a type in any metric's name.
+_OLD_WRITER = {"ipcpipe_writer_counter": "The old name of ipcpipe_writer_events_total."}
 
 
 class RingCollector(Collector):
-    def __init__(self, name: str | None) -> None:
+    def __init__(self, name: str | None, old_names: bool) -> None:
         self._name = name
+        self._writer_metrics = _WRITER | _OLD_WRITER if old_names else _WRITER
 
     def collect(self) -> Iterator[Metric]:
+        try:
+            found = look_at(self._name)
+        except ipcpipe.RingError as error:  # Or the server would print a traceback.
+            log.warning("%s", error)
+            return
         rings: list[Summary] = [
-            ring | {"up": ring["state"] == "live", "seated": len(ring["readers"])}
-            for ring in look_at(self._name)
+            ring | {"up": ring["state"] == "live", "seated": len(ring["readers"])} for ring in found
         ]
         for name, (family, key, text) in _RING.items():
             metric = family(f"ipcpipe_ring_{name}", text, labels=["ring"])
@@ -53,18 +63,17 @@ class RingCollector(Collector):
                     labels = [ring["name"], reader["label"], str(reader["seat"])]
                     metric.add_metric(labels, reader[key])
             yield metric
-        counters = CounterMetricFamily(
-            "ipcpipe_writer_counter", "The writer's own counters.", labels=["ring", "counter"]
-        )
-        for ring in rings:
-            for name, value in ring["counters"].items():
-                counters.add_metric([ring["name"], name], value)
-        yield counters
+        for name, text in self._writer_metrics.items():
+            counters = CounterMetricFamily(name, text, labels=["ring", "counter"])
+            for ring in rings:
+                for counter, value in ring["counters"].items():
+                    counters.add_metric([ring["name"], counter], value)
+            yield counters
 
 
-def serve(name: str | None, host: str, port: int, stop: Stop) -> Outcome:
+def serve(name: str | None, host: str, port: int, old_names: bool, stop: Stop) -> Outcome:
     registry = CollectorRegistry()
-    registry.register(RingCollector(name))
+    registry.register(RingCollector(name, old_names))
     try:
         server, _ = start_http_server(port, host, registry)
     except (OSError, UnicodeError) as error:

@@ -1,5 +1,6 @@
 """`ipcpipe status` and `top`: every ring's rate, fill and losses, and who holds it back."""
 
+import math
 import time
 from dataclasses import asdict
 
@@ -13,8 +14,10 @@ import ipcpipe
 from ..outcome import Failure, Outcome, Summary
 from ..stopping import Stop
 from ..terminal import in_units, printable
+from .rates import RateMeter
 
 _SAMPLE_SECONDS = 0.2
+_LOOK_SECONDS = 0.02
 _BAR_CELLS = 10
 
 
@@ -35,31 +38,55 @@ def look_at(name: str | None) -> list[Summary]:
 
 
 class Watcher:
-    """Adds each ring's rate since the last look."""
+    """Looks often enough to see when blocks arrive, and adds each ring's rate."""
 
-    def __init__(self, name: str | None) -> None:
-        self._name = name
-        self._last: dict[tuple[str, int], int] = {}
-        self._when = 0.0
-        self.look()
+    def __init__(self, name: str | None, span: float, stop: Stop) -> None:
+        self._name, self._span, self._stop = name, span, stop
+        self._meters: dict[tuple[str, int], RateMeter] = {}
+        self._look()
 
-    def look(self) -> list[Summary]:
-        rings, now = look_at(self._name), time.monotonic()
+    def watch_for(self, seconds: float) -> list[Summary]:
+        deadline = time.monotonic() + seconds
+        while not self._stop.requested and (left := deadline - time.monotonic()) > 0:
+            self._stop.sleep(min(left, _LOOK_SECONDS))
+            self._look()
+        return self._rings
+
+    def measure(self, patience: float) -> list[Summary]:
+        """Until each ring has a rate, or has had no block for `patience` seconds."""
+        deadline = time.monotonic() + 2 * patience
+        self.watch_for(_SAMPLE_SECONDS)
+        while not self._stop.requested and time.monotonic() < deadline:
+            if not any(self._may_flow(ring, patience) for ring in self._rings):
+                break
+            self.watch_for(_LOOK_SECONDS)
+        return self._rings
+
+    def _may_flow(self, ring: Summary, patience: float) -> bool:
+        meter = self._meters[ring["name"], ring["pid"]]
+        has_begun = ring["state"] == "live" and ring["blocks"] > 0
+        return has_begun and not meter.is_measured and meter.idle_seconds < patience
+
+    def _look(self) -> None:
+        rings, now, meters = look_at(self._name), time.monotonic(), {}
         for ring in rings:
-            sent = ring["bytes"] - self._last.get((ring["name"], ring["pid"]), ring["bytes"])
-            ring["bytes_per_second"] = round(max(0, sent) / (now - self._when))
-        self._last, self._when = {(r["name"], r["pid"]): r["bytes"] for r in rings}, now
-        return rings
+            key = ring["name"], ring["pid"]
+            meter = self._meters.get(key)
+            if meter is None or ring["bytes"] < meter.total:  # The process has made it anew.
+                meter = RateMeter(self._span, now, ring["bytes"])
+            meter.update(now, ring["bytes"])
+            meters[key] = meter
+            ring["bytes_per_second"] = math.ceil(meter.bytes_per_second)
+            ring["idle_seconds"] = round(meter.idle_seconds, 2)
+        self._rings, self._meters = rings, meters
 
 
-def status(name: str | None, reader: str | None, stop: Stop) -> Outcome:
-    watcher = Watcher(name)
-    stop.sleep(_SAMPLE_SECONDS)
-    rings = watcher.look()
-    outcome = Outcome({"rings": rings} if name is None else rings[0], view=render(rings))
+def status(name: str | None, reader: str | None, patience: float, stop: Stop) -> Outcome:
+    rings = Watcher(name, _SAMPLE_SECONDS, stop).measure(patience)
     if name is None:
-        return outcome
+        return _all_rings(rings)
     ring = rings[0]
+    outcome = Outcome(ring, view=render(rings))
     if ring["state"] != "live":
         problem = ring.get("problem", f"ring {name!r} is {ring['state']}. Start its producer.")
         outcome.failure = Failure(problem)
@@ -68,18 +95,22 @@ def status(name: str | None, reader: str | None, stop: Stop) -> Outcome:
     return outcome
 
 
-def top(name: str | None, interval: float, stop: Stop) -> Outcome:
+def top(name: str | None, interval: float, patience: float, stop: Stop) -> Outcome:
     """On a terminal, until it is stopped. Elsewhere there is nothing to redraw, so just once."""
-    console, watcher = Console(), Watcher(name)
-    stop.sleep(_SAMPLE_SECONDS)
-    rings = watcher.look()
-    if console.is_terminal:
-        with Live(console=console, screen=True, auto_refresh=False) as live:
-            while not stop.requested:
-                title = Text(f"ipcpipe top  {time.strftime('%H:%M:%S')}  Ctrl-C quits\n", "dim")
-                live.update(Group(title, render(rings)), refresh=True)
-                stop.sleep(interval)
-                rings = rings if stop.requested else watcher.look()
+    console = Console()
+    if not console.is_terminal:
+        return _all_rings(Watcher(name, _SAMPLE_SECONDS, stop).measure(patience))
+    watcher = Watcher(name, max(interval, _SAMPLE_SECONDS), stop)
+    rings = watcher.watch_for(_SAMPLE_SECONDS)
+    with Live(console=console, screen=True, auto_refresh=False) as live:
+        while not stop.requested:
+            title = Text(f"ipcpipe top  {time.strftime('%H:%M:%S')}  Ctrl-C quits\n", "dim")
+            live.update(Group(title, render(rings)), refresh=True)
+            rings = watcher.watch_for(interval)
+    return _all_rings(rings)
+
+
+def _all_rings(rings: list[Summary]) -> Outcome:
     return Outcome({"rings": rings}, view=render(rings))
 
 
@@ -104,7 +135,7 @@ def _ring_lines(ring: Summary) -> list[Text]:
     )
     cells = -(-_BAR_CELLS * ring["full_slots"] // ring["slots"])
     flow = Text.assemble(
-        (f"  {in_units(ring['bytes_per_second'], 'B/s')}", "bold"),
+        (f"  {_rate(ring)}", "bold"),
         f"  {in_units(ring['bytes'], 'B')} in {ring['blocks']:,} blocks  ",
         f"fill [{'#' * cells:.<{_BAR_CELLS}}] {ring['full_slots']}/{ring['slots']}",
     )
@@ -114,6 +145,13 @@ def _ring_lines(ring: Summary) -> list[Text]:
     if counted := [f"{key} {value:,}" for key, value in ring["counters"].items() if value]:
         lines.append(Text(printable("  " + "  ".join(counted))))
     return lines
+
+
+def _rate(ring: Summary) -> str:
+    if ring["bytes_per_second"] or ring["state"] != "live":
+        return in_units(ring["bytes_per_second"], "B/s")
+    # From outside, a stalled stream and one slower than our watch look the same.
+    return f"no block for {ring['idle_seconds']:.1f} s" if ring["blocks"] else "no block yet"
 
 
 def _reader_table(ring: Summary) -> Table:

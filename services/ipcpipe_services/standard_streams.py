@@ -1,0 +1,96 @@
+"""Standard input, output and error that may be closed, full or broken.
+
+Writing to `sys.stdout` or `sys.stderr` never raises, whoever does it, so a failed write can
+neither end in a traceback nor take the place of the error that was being reported.
+"""
+
+import errno
+import io
+import os
+import select
+import sys
+from collections.abc import Callable
+from typing import Any, TextIO
+
+_REMEDIES = {
+    errno.EPIPE: "Check the program that reads it, which has gone.",
+    errno.EBADF: "Open it for writing.",
+}
+
+
+def hold_closed_descriptors() -> None:
+    """Or the next file opened would get one of their numbers, and with it our log lines."""
+    # These can be neither read nor written, so they still act as closed ones.
+    while (holder := os.open("/", os.O_PATH)) <= 2:
+        pass
+    os.close(holder)
+
+
+def complain(message: str) -> None:
+    if sys.stderr is not None:
+        print(f"ipcpipe: {message}", file=sys.stderr, flush=True)
+
+
+class _Stream(io.FileIO):
+    """Writes everything, or drops what it cannot. A lost log is no reason to end the stream."""
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(descriptor, "w", closefd=False)
+
+    def write(self, data: Any) -> int:
+        whole = left = memoryview(data).cast("B")
+        try:
+            while left:
+                try:
+                    left = left[os.write(self.fileno(), left) :]
+                except BlockingIOError:  # Another program has made a shared pipe non-blocking.
+                    select.select([], [self], [])
+        except OSError as error:
+            self._on_error(error)
+        return len(whole)
+
+    def close(self) -> None:
+        """A user's stage may close its output, but the summary has still to follow."""
+
+    def _on_error(self, error: OSError) -> None:
+        pass
+
+
+class StandardOutput(_Stream):
+    """Its first failure is reported and stops the command. Nothing is written after that hole."""
+
+    def __init__(self, stop: Callable[[], None]) -> None:
+        super().__init__(1)
+        self.has_failed = False
+        self._stop = stop
+
+    def write(self, data: Any) -> int:
+        return memoryview(data).nbytes if self.has_failed else super().write(data)
+
+    def _on_error(self, error: OSError) -> None:
+        self.has_failed = True
+        remedy = _REMEDIES.get(error.errno or 0, "Make room, or send it elsewhere.")
+        complain(f"cannot write to standard output: {error.strerror}. {remedy}")
+        self._stop()
+
+
+def guard_streams(stop: Callable[[], None]) -> StandardOutput | None:
+    """A stream that was closed at the start stays None, as Python has it."""
+    if sys.stderr is not None:
+        sys.stderr = _like(sys.stderr, _Stream(2))
+    if sys.stdout is None:
+        return None
+    output = StandardOutput(stop)
+    sys.stdout = _like(sys.stdout, output)
+    return output
+
+
+def _like(original: TextIO, raw: _Stream) -> TextIO:
+    is_unbuffered = isinstance(original.buffer, io.RawIOBase)
+    return io.TextIOWrapper(
+        raw if is_unbuffered else io.BufferedWriter(raw),
+        original.encoding,
+        "backslashreplace" if original.errors == "strict" else original.errors,
+        line_buffering=bool(original.line_buffering),
+        write_through=is_unbuffered,
+    )
