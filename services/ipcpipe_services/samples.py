@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 MAX_CHANNELS = 1 << 16
+MAX_HERTZ = 1e12  # SigMF's own limit.
+MAX_BLOCK_METADATA_BYTES = 4096  # The ring's.
 MAX_PAIRS = 150  # In a block's `missing`: as many as fit in its metadata.
 # In a ring's metadata: the samples are published as they are made, so where a block has no time
 # of its own, the time of its publish may stand in for it.
 LIVE = "live"
+RESTARTED = "sender_restarted"  # In a block's: an unknown stretch of time lies before it.
 _DATATYPE = re.compile(r"([rc])(?:([iu])(8)(_le|_be)?|([iu](?=16|32)|f(?=32|64))(\d\d)(_le|_be))")
 
 
@@ -20,6 +23,7 @@ class SampleFormat:
     is_complex: bool
     scalar: np.dtype[Any]  # In the host's byte order.
     big_endian: bool
+    is_sigmf: bool = True  # Otherwise `name` is NumPy's.
 
     @classmethod
     def parse(cls, name: object) -> "SampleFormat":
@@ -43,6 +47,7 @@ class StreamInfo:
     channels: int = 1
     sample_rate: float | None = None
     extras: dict[str, Any] = field(default_factory=dict)
+    frame: tuple[int, ...] | None = None  # How the channels are arranged, if not in a line.
 
     @property
     def row_bytes(self) -> int:
@@ -59,12 +64,13 @@ class StreamInfo:
     def row_shape(self) -> tuple[int, ...]:
         """NumPy has no complex integers, so their I and Q get an axis."""
         packed_pairs = self.format.is_complex and self.format.scalar.kind != "f"
-        return (self.channels, 2) if packed_pairs else (self.channels,)
+        frame = (self.channels,) if self.frame is None else self.frame
+        return (*frame, 2) if packed_pairs else frame
 
     @property
     def metadata(self) -> dict[str, Any]:
         known = {
-            "datatype": self.format.name,
+            "datatype": self.format.name if self.format.is_sigmf else None,
             "channels": self.channels,
             "sample_rate": self.sample_rate,
             **self.extras,
@@ -86,3 +92,11 @@ def format_of(dtype: np.dtype[Any], *, paired: bool = False) -> SampleFormat:
     bits = dtype.itemsize * (4 if dtype.kind == "c" else 8)
     scalar = f"{dtype.kind.replace('c', 'f')}{bits}_{'be' if dtype.str[0] == '>' else 'le'}"
     return SampleFormat.parse(("c" if paired or dtype.kind == "c" else "r") + scalar)
+
+
+def any_format_of(dtype: np.dtype[Any]) -> SampleFormat:
+    """For every dtype that a ring can hold, whether SigMF has it or not."""
+    try:
+        return format_of(dtype)
+    except ValueError:
+        return SampleFormat(dtype.name, False, dtype.newbyteorder("="), dtype.str[0] == ">", False)

@@ -56,6 +56,40 @@ class Output:
         """Running totals, for `status`."""
 
 
+class Relay(Output):
+    """An output in front of another, for subclasses that change something on the way."""
+
+    def __init__(self, output: Output) -> None:
+        super().__init__(output.rows, output.stop)
+        self._output = output
+
+    @property
+    def has_enough(self) -> bool:
+        return self._output.has_enough
+
+    def claim(self) -> Rows | None:
+        return self._output.claim()
+
+    def claim_now(self) -> Rows | None:
+        return self._output.claim_now()
+
+    def publish(
+        self,
+        rows: int,
+        *,
+        missing_rows: int = 0,
+        time_ns: int | None = None,
+        metadata: dict[str, Any] | None = None,
+    ) -> None:
+        self._output.publish(rows, missing_rows=missing_rows, time_ns=time_ns, metadata=metadata)
+
+    def skip(self, rows: int) -> None:
+        self._output.skip(rows)
+
+    def show(self, counters: Mapping[str, int]) -> None:
+        self._output.show(counters)
+
+
 class Source:
     """Opening one checks all that can be checked, before any ring is made."""
 
