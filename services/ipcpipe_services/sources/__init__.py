@@ -1,11 +1,12 @@
 """What `--source` can name, and filling a ring from it."""
 
+import pkgutil
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from .. import formats
 from ..options import Options
-from ..outcome import Failure
+from ..outcome import BadUsage, Failure
 from ..source import Source
 from ..stopping import Stop
 from .overrides import Overridden, Overrides
@@ -13,6 +14,9 @@ from .pipe import Pipe
 from .signals import Pattern, Tone
 
 _SIGNALS = {"tone": Tone, "pattern": Pattern}
+_SCHEMES = {
+    "udp": "ipcpipe_services.net.udp_source:UdpSource",
+}
 
 
 def open_source(spec: str, options: Options, stop: Stop | None = None) -> Source:
@@ -27,9 +31,7 @@ def open_source(spec: str, options: Options, stop: Stop | None = None) -> Source
 
 def _open(spec: str, options: Options, stop: Stop) -> Source:
     if "://" in spec:
-        from ..net.udp_source import UdpSource
-
-        return UdpSource(spec, options, stop)
+        return _open_address(spec, options, stop)
     if spec in _SIGNALS:
         return _SIGNALS[spec](options)
     try:
@@ -38,6 +40,15 @@ def _open(spec: str, options: Options, stop: Stop) -> Source:
         raise
     except OSError as error:
         raise Failure(f"cannot read {error.filename or spec}: {error.strerror}.") from None
+
+
+def _open_address(spec: str, options: Options, stop: Stop) -> Source:
+    place = _SCHEMES.get(spec.partition("://")[0].lower())
+    if place is None:
+        known = " or ".join(f"{scheme}://HOST:PORT" for scheme in _SCHEMES)
+        raise BadUsage(f"{spec!r} is not an address that a source can have. Write it as {known}.")
+    source: Source = pkgutil.resolve_name(place)(spec, options, stop)
+    return source
 
 
 def _open_path(spec: str, options: Options, stop: Stop) -> Source:
