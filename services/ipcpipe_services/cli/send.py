@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..options import Options
-from ..outcome import Outcome
+from ..outcome import BadUsage, Outcome
 from ..stopping import Stop
 from . import options
 from . import source_options as about
@@ -41,6 +41,8 @@ def send(
         plan = sender.Plan(
             Address.parse(address), make_framing(framing), payload_bytes, packets, bytes_per_second
         )
+        if start_time is not None and not plan.framing.sends_time:
+            raise BadUsage("these packets carry no time. Leave out --start-time.")
         given = Options(
             format=format,
             channels=channels,

@@ -29,6 +29,7 @@ class Assembler:
         self.base = self.top = 0
         self.window = window
         self.packet_rows = 1  # Of the longest packet.
+        self.is_paused = False  # Then only a flush sends.
         self.holes = Spans()
         self.lost = Spans()  # Holes that were sent as zeros, or dropped.
         self.notes: dict[str, Any] = {}  # For the next block's metadata.
@@ -99,9 +100,11 @@ class Assembler:
         self.base = self.top = row
         self._open()
 
-    def flush_settled(self) -> None:
-        """Send what has no hole before it, and give up on holes that were here last time."""
-        new_hole = self.holes.first_from(self._top_at_last_flush)
+    def flush_settled(self, filling_from: int | None) -> None:
+        """Send what has no hole before it, and give up on holes that were here last time, but
+        for those that the stream is now filling in order."""
+        settled = self._top_at_last_flush
+        new_hole = self.holes.first_from(min(settled, filling_from or settled))
         self._top_at_last_flush = self.top
         self._flush_to(self.top if new_hole is None else new_hole)
 
@@ -129,7 +132,7 @@ class Assembler:
             self._spill.append((max(row, self._end), data[fitting:]))
 
     def _send_what_is_due(self) -> None:
-        while self.top >= self._end:
+        while self.top >= self._end and not self.is_paused:
             is_whole = not self.holes or self.holes.start_of(0) >= self._end
             if not is_whole and self.top <= self._end + self.window * self.packet_rows:
                 return

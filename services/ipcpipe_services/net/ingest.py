@@ -49,10 +49,12 @@ class FramedIngest:
         return Landing(shape.start, places) if len(places) else None
 
     def take(self, datagrams: Packets) -> None:
-        packets = self._framing.split(datagrams)
-        self._came_split = len(packets) != len(datagrams) or (
-            packets is not datagrams and bool((packets.lengths != datagrams.lengths).all())
-        )
+        pieces = self._framing.split(datagrams)
+        self._came_split = pieces is not None
+        for packets in (datagrams,) if pieces is None else Packets.batches_of(pieces):
+            self._take(packets)
+
+    def _take(self, packets: Packets) -> None:
         while True:
             headers = self._framing.read(packets)
             count = len(headers.counter)

@@ -16,6 +16,7 @@ class OpenBlock:
     ) -> None:
         self.may_wait = may_wait  # A file can wait for a slot. A socket cannot.
         self.sent = 0
+        self.resumed_ns: int | None = None  # When its first row came, if that ended a pause.
         self.rows = output.rows
         self.row_bytes = info.row_bytes
         self._output, self._info, self._counts = output, info, counts
@@ -35,6 +36,8 @@ class OpenBlock:
         filled, block = self.bytes, self._block
         self._bytes = self._block = None
         self.sent += 1
+        if self.resumed_ns is not None:
+            fields = self._after_pause(**fields)
         if block is None and (block := self._claim()) is not None:
             as_bytes(block[:rows])[:] = filled[: rows * self.row_bytes]
         if block is not None:
@@ -49,6 +52,14 @@ class OpenBlock:
 
     def skip(self, rows: int) -> None:
         self._output.skip(rows)
+
+    def _after_pause(self, **fields: Any) -> dict[str, Any]:
+        """Zeros for lost packets began when the pause did, and the sender's own time is better."""
+        resumed_ns, self.resumed_ns = self.resumed_ns, None
+        if fields.get("time_ns") is not None or fields.get("missing_rows"):
+            return fields
+        metadata = fields.get("metadata", {}) | {"after_pause": True}
+        return fields | {"time_ns": resumed_ns, "metadata": metadata}
 
     def _claim(self) -> Rows | None:
         block = self._output.claim() if self.may_wait else None

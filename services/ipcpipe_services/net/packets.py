@@ -1,6 +1,8 @@
 """Datagrams that arrived together."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
 
 MAX_DATAGRAM = 65507
+_MOST_IN_BATCH = 256
 SHORTEST_ROW = 32  # Room for most headers, so that reading a field seldom needs padding.
 
 
@@ -43,6 +46,15 @@ class Packets:
         width = max([SHORTEST_ROW, *lengths])
         joined = b"".join(packet.ljust(width, b"\0") for packet in packets)
         return cls(np.frombuffer(joined, np.uint8).reshape(-1, width), np.array(lengths, np.int64))
+
+    @classmethod
+    def batches_of(cls, packets: Iterator[bytes]) -> Iterator["Packets"]:
+        """Each row is as wide as the longest, so very many at once could exhaust the memory."""
+        while some := list(islice(packets, _MOST_IN_BATCH)):
+            yield cls.of(some)
+
+    def each(self) -> Iterator[bytes]:
+        return map(self.packet, range(len(self)))
 
     def __len__(self) -> int:
         return len(self.lengths)

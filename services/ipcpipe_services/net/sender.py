@@ -83,9 +83,17 @@ class _Packetiser(Output):
         self._send(data[:whole].reshape(-1, size))
 
     def skip(self, rows: int) -> None:
-        if self._has_started:
+        """Zeros fill out the packets at each edge of the gap, so later rows keep their places."""
+        if not (self._has_started and self._socket.header_bytes):
+            return
+        size, gap = self._plan.payload_bytes, rows * self._info.row_bytes
+        if len(self._rest) and len(self._rest) + gap >= size:
+            gap -= size - len(self._rest)
             self.send_rest()
-            self._socket.skip(rows)
+        packets, zeros = divmod(gap, size)
+        self._socket.skip(packets)
+        self._rest = np.pad(self._rest, (0, zeros))
+        self.padding += zeros
 
     def send_rest(self) -> None:
         if len(self._rest) and not self.is_finished:

@@ -58,6 +58,8 @@ class Sequencer:
         self._progress = 0  # How many packets have moved the top since the sender last started.
         self._floor = 0  # The first row since then.
         self._refilled_to: int | None = None  # The end of the last packet, if that filled a hole.
+        self._refills = 0  # How many in a row have, each after the one before.
+        self._is_dated = False  # One packet's timestamp is not believed until the next agrees.
         self._quiet_flushes = self._news_row = 0
         self._use(clock)
 
@@ -129,10 +131,12 @@ class Sequencer:
         self._quiet_flushes += 1
         if self._quiet_flushes == 2:  # Nothing has come for a whole period.
             self._judge_for_good()
-        self.assembler.flush_settled()
+        is_filling = self._refills > 1 and self._quiet_flushes == 1
+        self.assembler.flush_settled(self._refilled_to if is_filling else None)
 
     def finish(self) -> None:
         self._judge_for_good()
+        self._is_dated |= not self._held
         self._discard(len(self._held))
         self.assembler.flush()
 
@@ -171,6 +175,7 @@ class Sequencer:
             if len(self._held) >= self._judge_at:
                 self._judge(is_quiet=False)
             return 1
+        self._refills = self._refills + 1 if row == self._refilled_to else 1
         self._refilled_to = row + rows
         return 1
 
@@ -180,6 +185,8 @@ class Sequencer:
         self._locator.note_placed(last, count, row == self.assembler.top)
         self._progress += count
         self._refilled_to = None
+        self._is_dated = self._progress > 1
+        self.assembler.is_paused = not self._is_dated and self._time_ns(last.counter) is not None
         if self._held:
             self._discard(sum(self._progress - h.progress >= _REFUTED_BY for h in self._held))
 
@@ -266,10 +273,12 @@ class Sequencer:
         fewest = 4 if (gap or 0) <= _SHORT_GAP else _RESTART_RUN
         began_wild = self._progress < fewest and witnesses > 2 * self._progress
         if first.row is None or gap is None or began_wild:
+            self._is_dated &= not began_wild
             assembler.flush()
             self._note_restart()
             assembler.expect(first.rows)
         elif (first.row - assembler.top) * self._row_bytes > _MOST_ZEROS:
+            self._is_dated = True
             assembler.skip_to(first.row)
         else:
             assembler.leave_hole_to(first.row)
@@ -290,7 +299,7 @@ class Sequencer:
 
     def _time_of(self, row: int) -> int | None:
         counter = self._locator.counter_at(row)
-        return None if counter is None else self._time_ns(counter)
+        return self._time_ns(counter) if self._is_dated and counter is not None else None
 
 
 def _first(steps: Any) -> int:

@@ -62,14 +62,13 @@ class Transmitter:
             self.packets += count
             self.bytes += count * payload_bytes
 
-    def skip(self, rows: int) -> None:
-        self._number += -(-rows // self._rows)
+    def skip(self, packets: int) -> None:
+        self._number += packets
 
     def close(self) -> None:
+        has_ended = self.packets and not self.is_cut_short
         with self._socket:
-            for _ in range(
-                self._framing.end_markers if self.packets and not self.is_cut_short else 0
-            ):
+            for _ in range(self._framing.end_markers if has_ended else 0):
                 self._socket.sendto(b"", self._address.sockaddr)
 
     def _pace(self, stop: Stop) -> None:

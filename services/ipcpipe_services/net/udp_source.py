@@ -13,14 +13,18 @@ from ..stopping import POLL_SECONDS, Stop
 from ..terminal import log
 from .address import Address
 from .bundles import BundleReceiver
+from .open_block import OpenBlock
 from .packet_source import Ingest, PacketSource
 from .packets import Packets
-from .receiver import BATCH, DEFAULT_SOCKET_BYTES, Receiver
+from .receiver import DEFAULT_SOCKET_BYTES, Receiver
 
 _WAITING_ROOM_BYTES = 64 << 20  # For data that comes before the packet that explains it.
 _LAST_DRAIN_SECONDS = 0.5
 _SHOW_SECONDS = 0.1
 _LOSS_REPORT_SECONDS = 10.0
+# A packet may have waited long in the socket, so its arrival is known only after a pause.
+_PAUSE_SECONDS = 2.0
+_ARRIVAL_JITTER = 1.0
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class UdpSource(PacketSource):
         self._flush_after = options.take(FlushOptions).flush_after
         options.refuse_the_rest(text)
         self._early: list[bytes] = []
+        self._last_busy = (0, 0.0)  # How many blocks had been sent, and when.
         self._reported_loss, self._next_report = (0, 0, 0), 0.0
         info = self.framing.describe(self.stated)
         with ExitStack() as undo:
@@ -48,7 +53,8 @@ class UdpSource(PacketSource):
             undo.callback(self._receiver.close)
             info = info or self._wait_for_description(stop)
             undo.pop_all()
-        self.info = replace(info, extras=info.extras | {"port": self._receiver.port, LIVE: True})
+        ours = {"port": self._receiver.port, LIVE: True}
+        self.info = replace(info, extras={"time_jitter": _ARRIVAL_JITTER} | info.extras | ours)
 
     def close(self) -> None:
         self._receiver.close()
@@ -63,7 +69,7 @@ class UdpSource(PacketSource):
             self._receiver.wait(POLL_SECONDS)
             if packets := self._receiver.receive(None):
                 heard = time.monotonic()
-                for packet in map(packets.packet, range(len(packets))):
+                for packet in packets.each():
                     self.framing.survey(packet)
                     self._early.append(packet)
                     kept_bytes += len(packet) + 64
@@ -74,8 +80,8 @@ class UdpSource(PacketSource):
     def run(self, output: Output) -> None:
         with self.ingesting(output, may_wait=False) as (ingest, block):
             early, self._early = self._early, []
-            for start in range(0, len(early), BATCH):
-                ingest.take(Packets.of(early[start : start + BATCH]))
+            for packets in Packets.batches_of(iter(early)):
+                ingest.take(packets)
             flush_at, sent, show_at = None, 0, 0.0
             for now in self._receive(ingest, output, heard=time.monotonic() if early else None):
                 if not ingest.is_holding_rows:
@@ -89,6 +95,7 @@ class UdpSource(PacketSource):
                     self.counts.kernel_drops = self._receiver.kernel_drops()
                     output.show(vars(self.counts))
                     self._report_loss(now)
+                    self._watch_for_pause(ingest, block, now)
                     show_at = now + _SHOW_SECONDS
             self.counts.kernel_drops = self._receiver.kernel_drops()
 
@@ -111,6 +118,14 @@ class UdpSource(PacketSource):
                     return
                 self._receiver.wait(pause)
             yield now
+
+    def _watch_for_pause(self, ingest: Ingest, block: OpenBlock, now: float) -> None:
+        """Packets with no timestamps show nothing else of how long their sender was away."""
+        sent, since = self._last_busy
+        if block.sent != sent:
+            self._last_busy = (block.sent, now)
+        elif sent and now - since >= _PAUSE_SECONDS and not ingest.is_holding_rows:
+            block.resumed_ns = time.time_ns()
 
     def _has_idled(self, heard: float | None) -> bool:
         timeout = self._options.idle_timeout

@@ -41,11 +41,11 @@ class _Relabelling(Output):
 
     def __init__(self, output: Output, info: StreamInfo, overrides: Overrides) -> None:
         super().__init__(output.rows, output.stop)
-        self._output, self._overrides, self._rate = output, overrides, info.sample_rate
+        self._output, self._overrides = output, overrides
         self._first_frequency = info.extras.get("frequency")
-        self._start: int | None = None
-        self._rows_since_start: int | None = None  # None too once the count has been broken.
-        self._time_shift: int | None = None
+        self._clock = None
+        if overrides.start_time is not None:
+            self._clock = _ShiftedClock(overrides.start_time, info.sample_rate)
 
     @property
     def has_enough(self) -> bool:
@@ -61,7 +61,8 @@ class _Relabelling(Output):
         self._output.show(counters)
 
     def skip(self, rows: int) -> None:
-        self._count(rows)
+        if self._clock is not None:
+            self._clock.count(rows)
         self._output.skip(rows)
 
     def publish(
@@ -78,35 +79,56 @@ class _Relabelling(Output):
                 self._first_frequency = metadata["frequency"]
             retune = metadata["frequency"] - self._first_frequency
             metadata["frequency"] = self._overrides.frequency + retune
-        if self._overrides.start_time is not None:
-            time_ns = self._time_of(rows, time_ns, metadata.get("sender_restarted", False))
-        self._count(rows)
+        if self._clock is not None:
+            time_ns = self._clock.time_of(rows, time_ns, metadata)
+            self._clock.count(rows)
         self._output.publish(rows, missing_rows=missing_rows, time_ns=time_ns, metadata=metadata)
 
-    def _count(self, rows: int) -> None:
-        if self._rows_since_start is not None:
-            self._rows_since_start += rows
 
-    def _time_of(self, rows: int, own: int | None, restarted: bool) -> int | None:
-        if self._start is None:
-            asked = self._overrides.start_time
+class _ShiftedClock:
+    """Counts rows on from the last time that is known, until something breaks the count."""
+
+    def __init__(self, start: int | Literal["now"], rate: float | None) -> None:
+        self._start, self._rate = start, rate
+        self._known: int | None = None
+        self._rows_since = 0
+        self._own_shift: int | None = None  # From the source's times to the user's.
+        self._wall_shift: int | None = None  # And from this host's clock. Set by the first block.
+
+    def count(self, rows: int) -> None:
+        self._rows_since += rows
+
+    def time_of(self, rows: int, own: int | None, metadata: dict[str, Any]) -> int | None:
+        if self._wall_shift is None:
             # By the time that a block is whole, its first row is as old as the block is long.
             now = time.time_ns() - (self._duration(rows) or 0)
-            self._start, self._rows_since_start = asked if isinstance(asked, int) else now, 0
-            self._time_shift = None if own is None else self._start - own
-        elif restarted:
-            self._rows_since_start = None  # Nothing says how long the sender was away.
-        if own is not None and self._time_shift is not None:
-            time_ns = own + self._time_shift
-        elif (elapsed := self._duration(self._rows_since_start)) is not None:
-            time_ns = self._start + elapsed
-        else:
-            return None
-        if abs(time_ns) >= 2**63:
+            self._set(self._start if isinstance(self._start, int) else now)
+            self._wall_shift = (self._known or 0) - now
+        elif own is not None and metadata.get("after_pause"):
+            self._set(own + self._wall_shift)
+        elif metadata.get("sender_restarted"):
+            # Only a clock that ran on through the restart can say how long that took.
+            if own is None or own + (self._own_shift or 0) <= (self._known or 0):
+                self._own_shift = None
+            self._set(None)
+        if own is not None and not metadata.get("after_pause"):
+            if self._own_shift is not None:
+                self._set(own + self._own_shift)
+            elif (counted := self._counted()) is not None:
+                self._own_shift = counted - own
+        time_ns = self._counted()
+        if abs(time_ns or 0) >= 2**63:
             raise Failure("the times pass the year 2262. Correct --start-time or --sample-rate.")
         return time_ns
 
-    def _duration(self, rows: int | None) -> int | None:
+    def _set(self, known: int | None) -> None:
+        self._known, self._rows_since = known, 0
+
+    def _counted(self) -> int | None:
+        elapsed = self._duration(self._rows_since)
+        return None if self._known is None or elapsed is None else self._known + elapsed
+
+    def _duration(self, rows: int) -> int | None:
         if not rows:
-            return rows
+            return 0
         return round(rows * 10**9 / Fraction(self._rate)) if self._rate else None

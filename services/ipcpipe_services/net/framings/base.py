@@ -1,5 +1,6 @@
 """What a framing does. It works on many packets a call, so Python's cost is shared among them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,7 +45,7 @@ class Headers:
     # The rest is not public.
     # By how much a second, small counter has grown since the packet before. 0 if it cannot tell.
     steps: NDArray[Any] | int = 0
-    restarted: bool = False  # The first of these packets starts the stream afresh.
+    restarted: bool = False  # The next packet starts the stream afresh.
     # Metadata for every block from the next packet on, or from the counter `news_from`.
     news: dict[str, Any] = field(default_factory=dict)
     news_from: int | None = None
@@ -72,7 +73,11 @@ class Framing:
     is_numbered = True  # If not, packets are bare samples, and are never `read`.
     sizes_vary = False  # If not, a packet of another size than the rest is bad.
     has_ended = False  # The sender has said so.
-    awaited = ""  # What `describe` is waiting for.
+
+    @property
+    def awaited(self) -> str:
+        """What `describe` is waiting for, and what the user could do about it."""
+        return ""
 
     def survey(self, packet: bytes) -> None:
         """Look at a packet before the ring is made. It will be `read` later too."""
@@ -86,9 +91,9 @@ class Framing:
             raise BadUsage("these packets need --format, such as ci8 or ci16_be.")
         return StreamInfo(stated.datatype, stated.channels or 1, stated.sample_rate)
 
-    def split(self, packets: Packets) -> Packets:
-        """Cut up datagrams that hold several packets. The same object if none does."""
-        return packets
+    def split(self, datagrams: Packets) -> Iterator[bytes] | None:
+        """The packets in these, if any datagram holds several or has a wrapping."""
+        return None
 
     def packed_bytes(self, row_bytes: int) -> int:
         """What a row takes in a packet. If that differs, `unpack` is used."""
@@ -100,6 +105,7 @@ class Framing:
     # For `send`.
 
     header_bytes: int | None = None  # None if it cannot send.
+    sends_time = False
     end_markers = 0  # How many empty datagrams end a stream.
 
     def payload_unit(self, info: StreamInfo) -> int:

@@ -2,6 +2,7 @@
 
 import collections
 import re
+from collections.abc import Iterator
 from itertools import zip_longest
 
 import numpy as np
@@ -54,17 +55,16 @@ class Counter(Framing):
         votes = collections.Counter(filter(None, (self._packet_size(*pair) for pair in pairs)))
         self._packet_bytes = votes.most_common(1)[0][0] if votes else None
 
-    def split(self, packets: Packets) -> Packets:
+    def split(self, datagrams: Packets) -> Iterator[bytes] | None:
         size = self._packet_bytes
-        if size is None or packets.lengths.max() <= size:
-            return packets
-        pieces = []
-        for datagram in map(packets.packet, range(len(packets))):
-            if len(datagram) > size and self._is_burst(datagram, size):
-                pieces += [datagram[at : at + size] for at in range(0, len(datagram), size)]
-            else:
-                pieces.append(datagram)
-        return Packets.of(pieces)
+        if size is None or datagrams.lengths.max() <= size:
+            return None
+        return (each for datagram in datagrams.each() for each in self._pieces(datagram, size))
+
+    def _pieces(self, datagram: bytes, size: int) -> list[bytes]:
+        if len(datagram) > size and self._is_burst(datagram, size):
+            return [datagram[at : at + size] for at in range(0, len(datagram), size)]
+        return [datagram]
 
     def _packet_size(self, datagram: bytes, following: bytes | None) -> int | None:
         counters, bits = self._counter_at_each_byte(datagram), self.clock.bits

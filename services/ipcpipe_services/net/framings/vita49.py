@@ -1,8 +1,8 @@
 """VITA-49 and DIFI: one stream's signal data packets, as its context packets describe them."""
 
-import collections
 import math
 import time
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
@@ -16,18 +16,20 @@ from ..packets import Bytes, Mask, Packets, field
 from .base import Framing, Headers
 from .vita49_layout import CONTEXT, DIFI_OUI, NO_ID, Context, Layout, packets_in
 from .vita49_order import Order
+from .vita49_streams import Streams, named
 
 _PACKED = "ci12"  # SigMF has no name for these pairs. They are widened to 16 bits.
 _LAYOUT_BITS = 0xF8F00000  # Of word 0: its kind, and which fields come before the samples.
-_MOST_STREAMS = 256
+_JUMBO_BYTES = 9000
 _RELEARN_AFTER = 16  # This many of our stream's packets in a row with a new layout.
+_FIXED = ("datatype", "channels", "sample_rate")  # For the life of a ring.
 _DISBELIEVE = "If the context packets are wrong, give --framing vita49:context=ignore"
 
 
 class Vita49(Framing):
     sizes_vary = True
     header_bytes = 28
-    awaited = "a context packet for its stream. --format and --sample-rate would do instead"
+    sends_time = True
 
     def __init__(
         self, stream: int | None = None, context: Literal["use", "ignore"] = "use"
@@ -36,16 +38,14 @@ class Vita49(Framing):
             raise ValueError("a stream ID is from 0 to 0xffffffff")
         if context not in ("use", "ignore"):
             raise ValueError("context is use or ignore")
-        self._stream, self._is_chosen = stream, stream is not None
-        self._uses_context = context == "use"
-        self._data_packets: collections.Counter[int] = collections.Counter()
-        self._contexts: dict[int, Context] = {}  # As each stream's data starts.
+        self._streams, self._uses_context = Streams(stream), context == "use"
+        self._longest = 0  # Of the data packets surveyed.
         self._stated = SampleOptions()
         self._described = self._context = Context()
         self._rate, self._is_packed = 1.0, False
         self._model: tuple[Layout, Order] | None = None
         self._fitting = self._misfits = 0
-        self._others: set[int] = set()
+        self._is_relearning = False
         self._sending_from = (0, 0.0)  # A second, and samples after it.
 
     # Before the ring is made.
@@ -54,54 +54,50 @@ class Vita49(Framing):
         for each in packets_in(packet):
             if (layout := Layout.of(each)) is None:
                 continue
-            stream = layout.stream_of(each)
-            is_known = stream in self._data_packets or stream in self._contexts
-            has_room = len(self._data_packets) + len(self._contexts) < _MOST_STREAMS
-            if not (is_known or has_room or stream == self._stream):
-                continue
             if layout.kind < CONTEXT:
-                self._data_packets[stream] += 1
+                self._streams.note_data(layout.stream_of(each), layout)
+                self._longest = max(self._longest, len(each))
             elif layout.kind == CONTEXT and self._uses_context:
-                before, said = self._contexts.get(stream, Context()), Context.of(each, layout)
-                has_begun = stream in self._data_packets or NO_ID in self._data_packets
-                self._contexts[stream] = said.then(before) if has_begun else before.then(said)
+                self._streams.note_context(layout.stream_of(each), Context.of(each, layout))
 
     def end_survey(self, capture: str) -> None:
-        found = self._data_packets
-        if not found:
-            raise Failure(f"{capture} has no VITA-49 data packets. Check --framing and --port.")
-        if self._stream not in found and (self._is_chosen or len(found) > 1):
-            listed = ", ".join(f"{_named(one)} ({n:,} packets)" for one, n in found.most_common(8))
-            raise Failure(
-                f"{capture} has {'only these' if self._is_chosen else 'several'} VITA-49 streams: "
-                f"{listed}. Choose one with --framing vita49:stream=ID."
+        self._streams.refuse_if_unclear(capture)
+
+    @property
+    def awaited(self) -> str:
+        streams = self._streams
+        if streams.lacks_ours:
+            return (
+                f"any of stream {named(streams.ours)}. Choose from {streams.listed} with "
+                "--framing vita49:stream=ID"
             )
+        return (
+            "a context packet with the format and rate. --format and --sample-rate would do instead"
+        )
 
     def describe(self, stated: SampleOptions) -> StreamInfo | None:
-        if stated.format != _PACKED:
-            _ = stated.datatype  # A bad --format is refused before any waiting.
-        stream = self._stream
-        if stream is None:
-            stream = next(iter(self._data_packets or self._contexts), None)
-        context = self._first_context(stream)
-        self._stated = stated
+        name = stated.format and stated.format.strip().lower()
+        if name != _PACKED:
+            name = stated.datatype and stated.datatype.name  # Refused before any waiting.
+        self._stated = SampleOptions(name, stated.channels, stated.sample_rate)
+        stream = self._streams.first
+        context = self._streams.context_of(stream)
         self._check_format(context)
-        name, rate = stated.format or context.datatype, stated.sample_rate or context.sample_rate
+        name, rate = name or context.datatype, stated.sample_rate or context.sample_rate
         if name is None or rate is None:
             if not self._uses_context:
                 raise BadUsage("with context=ignore, give both --format and --sample-rate.")
             return None
-        self._stream, self._rate, self._is_packed = stream, rate, name == _PACKED
+        self._streams.ours, self._rate, self._is_packed = stream, rate, name == _PACKED
         self._described = self._context = context
-        self._warn_of_overrides(context)
-        datatype = SampleFormat.parse("ci16_le" if self._is_packed else name)
         channels = stated.channels or context.channels or 1
-        return StreamInfo(datatype, channels, rate, {"frequency": context.frequency})
-
-    def _first_context(self, stream: int | None) -> Context:
-        if stream == NO_ID and len(self._contexts) == 1:  # A lone stream's data needs no ID.
-            return next(iter(self._contexts.values()))
-        return Context() if stream is None else self._contexts.get(stream, Context())
+        self._stated = SampleOptions(name, channels, rate)
+        self._warn_of_overrides(context)
+        info = StreamInfo(SampleFormat.parse("ci16_le" if self._is_packed else name), channels)
+        # A timestamp may be off by half a packet either way, and still be taken as in its place.
+        jitter = (self._longest or _JUMBO_BYTES) / self.packed_bytes(info.row_bytes) / rate
+        extras = {"frequency": context.frequency, "time_jitter": min(jitter, 86400.0)}
+        return StreamInfo(info.format, channels, rate, extras)
 
     def _check_format(self, context: Context) -> None:
         try:
@@ -118,6 +114,7 @@ class Vita49(Framing):
         stated = self._stated
         for flag, ours, theirs in (
             ("--format", stated.format, context.datatype),
+            ("--channels", stated.channels, context.channels),
             ("--sample-rate", stated.sample_rate, context.sample_rate),
         ):
             if None not in (ours, theirs) and ours != theirs:
@@ -125,11 +122,14 @@ class Vita49(Framing):
 
     # Receiving.
 
-    def split(self, packets: Packets) -> Packets:
-        if (4 * packets.field(2, ">u2").astype(int) == packets.lengths).all():
-            return packets
-        datagrams = map(packets.packet, range(len(packets)))
-        return Packets.of([each for datagram in datagrams for each in packets_in(datagram)])
+    def split(self, datagrams: Packets) -> Iterator[bytes] | None:
+        is_whole = 4 * datagrams.field(2, ">u2").astype(int) == datagrams.lengths
+        if is_whole.all():
+            return None
+        odd = map(datagrams.packet, np.flatnonzero(~is_whole).tolist())
+        if all(next(packets_in(datagram)) == datagram for datagram in odd):
+            return None
+        return (each for datagram in datagrams.each() for each in packets_in(datagram))
 
     def read(self, packets: Packets) -> Headers:
         words = packets.field(0, ">u4").astype(np.int64)
@@ -138,12 +138,15 @@ class Vita49(Framing):
         if fits.all():
             return self._read_data(packets, words, slice(None), len(packets))
         # Other streams' packets are passed over together. Ours that need a closer look come alone.
-        kinds = words >> 28
-        is_control = (kinds >= CONTEXT) & (kinds < 8) & (packets.lengths >= 8)
-        is_data = (kinds < CONTEXT) & is_whole & (packets.lengths >= 8)
+        kinds, known = words >> 28, self._streams
         streams = np.where((kinds == 0) | (kinds == 2), NO_ID, packets.field(4, ">u4").astype(int))
-        is_ours = (streams == self._stream) | (self._stream is None)
-        is_ours |= is_control & (self._stream == NO_ID and len(self._contexts) <= 1)
+        is_control = (kinds >= known.first_control_kind) & (kinds < 8) & (packets.lengths >= 8)
+        is_control &= is_whole | (kinds >= CONTEXT)
+        is_data = (kinds < CONTEXT) & ~is_control & is_whole & (packets.lengths >= 8)
+        is_ours = (streams == known.ours) | (known.ours is None)
+        if self._model is None and known.may_be_ours_with_no_id():
+            is_ours |= streams == NO_ID
+        is_ours |= is_control & (known.ours == NO_ID)
         special = (is_data | is_control) & is_ours & ~fits
         if special[0]:
             return self._read_control(packets) if is_control[0] else self._read_misfit(packets)
@@ -153,17 +156,18 @@ class Vita49(Framing):
         count = len(headers.counter)
         is_other = (is_data & ~is_ours)[:count]
         headers.control = is_control[:count]
-        headers.valid = fits[:count] | (is_other & self._is_chosen)
+        headers.valid = fits[:count] | (is_other & known.is_chosen)
         headers.wanted = ~is_other
-        self._warn_of_others(streams[:count][is_other].tolist())
+        if is_other.any() and not (known.is_chosen and self._model is not None):
+            known.warn_of(streams[:count][is_other].tolist())
         return headers
 
     def _fitting_model(self, packets: Packets, words: np.ndarray) -> Mask:
         if self._model is None:
             return np.zeros(len(packets), bool)
         fits: Mask = words & _LAYOUT_BITS == self._model[0].word & _LAYOUT_BITS
-        if self._stream != NO_ID:
-            fits &= packets.field(4, ">u4") == self._stream
+        if self._streams.ours != NO_ID:
+            fits &= packets.field(4, ">u4") == self._streams.ours
         return fits
 
     def _read_data(
@@ -197,58 +201,57 @@ class Vita49(Framing):
         self._misfits += 1
         if layout is None or (self._fitting > 3 and self._misfits < _RELEARN_AFTER):
             return _no_data(1)
-        if self._stream is None:
-            self._stream = layout.stream_of(packet)
-        restarted, self._fitting = self._model is not None, 0
+        if self._model is not None and not self._is_relearning:
+            # First, and by itself, so that the rows so far are dated by the layout that they had.
+            self._is_relearning = True
+            return Headers(np.zeros(0, np.uint64), 0, restarted=True)
+        stream, news = layout.stream_of(packet), {}
+        if self._streams.ours is None:
+            news = self._learn(self._streams.context_of(stream))
+        self._streams.ours = stream
+        self._streams.note_data(stream, layout)
+        self._fitting, self._is_relearning = 0, False
         self._model = (layout, Order(packet, layout, self._rate))
         headers = self._read_data(Packets.of([packet]), np.array([layout.word]), slice(None), 1)
-        headers.restarted = restarted
+        headers.news = news
         return headers
 
     def _read_control(self, packets: Packets) -> Headers:
-        packet, headers = packets.packet(0), _no_data(1)
+        packet, headers, known = packets.packet(0), _no_data(1), self._streams
         headers.control = True
         if (layout := Layout.of(packet)) is None:
             return headers
         if self._model is not None:
             self._model[1].note_context(packet)
         if layout.kind == CONTEXT and self._uses_context:
-            self._contexts.setdefault(layout.stream_of(packet), Context())
-            if self._stream is None:
-                self._stream = layout.stream_of(packet)
-            before, self._context = self._context, self._context.then(Context.of(packet, layout))
-            if self._context.frequency != before.frequency:
-                headers.news = {"frequency": self._context.frequency}
-                if self._model is not None:
+            stream, said = layout.stream_of(packet), Context.of(packet, layout)
+            known.note_context(stream, said)
+            if stream == known.context_id(known.ours):
+                headers.news = self._learn(said)
+                if headers.news and self._model is not None:
                     headers.news_from = self._model[1].counter_of_context(packet, layout)
         return headers
+
+    def _learn(self, said: Context) -> dict[str, float | None]:
+        """Returns what readers must be told."""
+        before, self._context = self._context, self._context.then(said)
+        is_retuned = self._context.frequency != before.frequency
+        return {"frequency": self._context.frequency} if is_retuned else {}
 
     def _accept_context(self) -> None:
         """Data has come under a new context. A ring's samples cannot change."""
         old, new = self._described, self._context
-        for key in ("datatype", "channels", "sample_rate"):
+        for key in _FIXED:
             if getattr(old, key) not in (None, getattr(new, key)):
                 raise IncompleteInput(
                     f"the sender's {key} changed from {getattr(old, key)} to {getattr(new, key)}, "
                     "and a ring's cannot, so the stream ends there. Start the producer again; in "
                     f"a capture, cut off what came before with editcap. {_DISBELIEVE}."
                 )
-        if (old.datatype, old.sample_rate) != (new.datatype, new.sample_rate):
+        if any(getattr(old, key) != getattr(new, key) for key in _FIXED):
             self._check_format(new)
             self._warn_of_overrides(new)
         self._described = new
-
-    def _warn_of_others(self, streams: list[int]) -> None:
-        if self._is_chosen and self._model is not None:
-            return
-        for stream in set(streams) - self._others:
-            if len(self._others) < 8:
-                self._others.add(stream)
-                log.warning(
-                    "passing over VITA-49 stream %s, to keep to %s. --framing vita49:stream=ID "
-                    "chooses",
-                    *(_named(stream), _named(self._stream)),
-                )
 
     def time_ns(self, counter: int) -> int | None:
         return None if self._model is None else self._model[1].time_ns(counter)
@@ -284,7 +287,7 @@ class Vita49(Framing):
         numbers, (second, lead) = first + np.arange(len(packets)), self._sending_from
         seconds, samples = np.divmod(numbers * rows_per_packet + lead, self._rate)
         field(packets, 0, ">u4")[:] = 0x18E00000 | numbers % 16 << 16 | packets.shape[1] // 4
-        field(packets, 4, ">u4")[:] = self._stream or 0
+        field(packets, 4, ">u4")[:] = self._streams.ours or 0
         field(packets, 8, ">u4")[:] = DIFI_OUI
         field(packets, 16, ">u4")[:] = second + seconds
         field(packets, 20, ">u8")[:] = np.rint(samples / self._rate * 1e12)
@@ -292,7 +295,3 @@ class Vita49(Framing):
 
 def _no_data(count: int) -> Headers:
     return Headers(np.zeros(count, np.uint64), 0, valid=False)
-
-
-def _named(stream: int | None) -> str:
-    return "with no ID" if stream in (None, NO_ID) else f"{stream:#x}"

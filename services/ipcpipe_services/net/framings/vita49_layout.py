@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 
 DIFI_OUI = 0x6A621E
 NO_ID = -1
-CONTEXT = 4  # A kind of packet. Those below it carry data.
+EXTENSION, CONTEXT = 2, 4  # Kinds of packet. Signal data comes first, and all below 4 are data.
 UTC, OTHER_SECONDS = 1, 3  # Kinds of whole seconds.
 SAMPLES_IN_SECOND, PICOSECONDS = 1, 2  # Kinds of fraction. The third counts samples freely.
 
@@ -14,6 +14,7 @@ _FRAME_MAGIC = b"VRLP"
 _FIELD_WORDS = (1, 2, 2, 2, 2, 2, 1, 1, 1, 2, 2, 1, 1, 2, 1, 2)
 _RF_REFERENCE, _RF_OFFSET, _SAMPLE_RATE, _PAYLOAD_FORMAT = 27, 26, 21, 15
 _MORE_INDICATORS = 0b10001110
+_HAS_ATTRIBUTES, _VALUE_ALONE = 1 << 7, b"\x80\0\0\0"
 _ITEM_KINDS = {0x00: "i", 0x07: "i", 0x10: "u", 0x17: "u", 0x0E: "f", 0x0F: "f"}
 
 
@@ -104,6 +105,8 @@ class Context:
         """A damaged packet says nothing."""
         present = int.from_bytes(packet[layout.nbytes : layout.nbytes + 4])
         at = layout.nbytes + 4 + 4 * (present & _MORE_INDICATORS).bit_count()
+        if present & _HAS_ATTRIBUTES and packet[at - 4 : at] != _VALUE_ALONE:
+            return cls()  # Each field then has its limits, mean and so on beside it.
         values = {}
         for bit, words in zip(range(30, 14, -1), _FIELD_WORDS, strict=True):
             if present >> bit & 1:
@@ -115,7 +118,7 @@ class Context:
             values[bit] / 2**20 if bit in values else None
             for bit in (_SAMPLE_RATE, _RF_REFERENCE, _RF_OFFSET)
         )
-        payload = values.get(_PAYLOAD_FORMAT)
+        payload = values.get(_PAYLOAD_FORMAT) or None  # Some senders leave it blank.
         return cls(
             rate if rate and rate > 0 else None,
             reference,
