@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ..net.capture_file import is_capture
 from ..options import Options
 from ..outcome import Failure
 from ..source import Source
@@ -12,15 +13,21 @@ from .base import Format
 class Pcap(Format):
     suffixes = (".pcap", ".pcapng")
 
-    def recognise(self, head: bytes, path: Path | None) -> str | None:
-        from ..net.capture import is_capture
+    def __init__(self, repeats: str = "auto") -> None:
+        if repeats not in ("auto", "drop"):
+            raise ValueError("repeats is auto or drop")
+        self._drop_repeats = repeats == "drop"
 
+    def recognise(self, head: bytes, path: Path | None) -> str | None:
         return "a packet capture" if is_capture(head) else None
 
     def open(self, path: Path, options: Options, stop: Stop) -> Source:
-        from ..net.capture_source import CaptureSource
+        from ..net.capture_source import CaptureSource  # It imports dpkt, which is slow.
 
         with path.open("rb") as file:
-            if not self.recognise(file.read(32), path):
-                raise Failure(f"{path} does not start as a capture does. Copy it again.")
-        return CaptureSource(path, options, stop)
+            if not is_capture(file.read(4)):
+                raise Failure(
+                    f"{path} does not start as a capture does. Save it with `tcpdump -w FILE`, "
+                    "and not from what tcpdump prints."
+                )
+        return CaptureSource(path, options, stop, drop_repeats=self._drop_repeats)

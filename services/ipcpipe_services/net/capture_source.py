@@ -1,15 +1,18 @@
 """The packets in a capture file, as a source. It is read twice: to check it, and to send it."""
 
-import itertools
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from ..options import Options
-from ..outcome import Failure
+from ..outcome import Failure, Summary
 from ..source import Output
 from ..stopping import Stop
-from .capture import datagrams
+from ..terminal import log
+from .capture import Capture
+from .capture_bursts import SURVEYED, Bursts
+from .framings.base import Framing
 from .packet_source import PacketSource
 from .packets import Packets
 from .receiver import BATCH
@@ -18,31 +21,124 @@ from .receiver import BATCH
 class CaptureSource(PacketSource):
     default_readers = 1
 
-    def __init__(self, path: Path, options: Options, stop: Stop) -> None:
+    def __init__(
+        self, path: Path, options: Options, stop: Stop, *, drop_repeats: bool = False
+    ) -> None:
         super().__init__(options)
-        self._path = path
         options.refuse_the_rest(str(path))
         self.framing.describe(self.stated)  # Bad usage is refused before the long look.
-        ports: Counter[int] = Counter()
-        for port, packet in datagrams(path, self.port, stop):
-            ports[port] += 1
-            self.framing.survey(packet)
-        if not ports:
-            raise Failure(f"{path} has no such UDP packets. Check the capture, and --port.")
-        if len(ports) > 1:
-            busiest = ", ".join(f"{count} to {port}" for port, count in ports.most_common(5))
-            raise Failure(f"{path} has packets for several ports: {busiest}. Choose with --port.")
+        self._capture = Capture(path, self.port, stop, drop_repeats=drop_repeats)
+        self._survey = survey = _Survey(self._capture, self.framing)
+        survey.check()
         self.framing.end_survey(str(path))
         info = self.framing.describe(self.stated)
         if info is None:
             raise Failure(f"{path} lacks {self.framing.awaited}.")
-        self.info, self._count = info, ports.total()
+        self.info = info
+        self._bursts: Bursts | None = None
+        if not self.framing.is_numbered:
+            survey.check_without_counters(info.row_bytes)
+        elif type(self.framing).split is Framing.split:
+            self._bursts = Bursts(self.framing, survey.first)
 
     def run(self, output: Output) -> None:
-        # No further than was checked, in case it is still being written.
-        found = itertools.islice(datagrams(self._path, self.port, output.stop), self._count)
-        packets = (packet for _, packet in found)
-        with self.ingesting(output, may_wait=True) as (ingest, _), suppress(InterruptedError):
-            while not output.is_finished and (some := list(itertools.islice(packets, BATCH))):
-                ingest.take(Packets.of(some))
+        self._capture.stop = output.stop
+        with self.ingesting(output, may_wait=True) as (ingest, block), suppress(InterruptedError):
+            for some, lost_bytes in self._batches():
+                if output.is_finished:
+                    return
+                if some:
+                    ingest.take(Packets.of(some))
+                if lost_bytes:
+                    ingest.flush()
+                    block.skip(lost_bytes // self.info.row_bytes)
+                    self.counts.missing_packets += 1
                 output.show(vars(self.counts))
+
+    def _batches(self) -> Iterator[tuple[list[bytes], int]]:
+        """Packets, and the bytes lost after them that no counter will reveal."""
+        some: list[bytes] = []
+        left = whole = self._survey.ports.total()
+        for each in self._capture:
+            if each.payload is not None:
+                some += self._bursts.cut(each.payload) if self._bursts else [each.payload]
+                left -= 1
+                if len(some) >= BATCH or not left:
+                    yield some, 0
+                    some = []
+            elif not self.framing.is_numbered and 0 < left < whole:
+                yield some, each.size or 0
+                some = []
+
+    def summary(self) -> Summary:
+        found = {"copied_packets": self._survey.copies, "incomplete_packets": self._survey.broken}
+        return super().summary() | found
+
+
+class _Survey:
+    """The first reading."""
+
+    def __init__(self, capture: Capture, framing: Framing) -> None:
+        self._capture, self._path = capture, capture.path
+        self.ports: Counter[int] = Counter()
+        self.first: list[bytes] = []
+        self.broken = self._mended = 0
+        self._routes: set[bytes] = set()
+        # Only losses between whole datagrams are gaps: a capture may start or end inside one.
+        self._gap_sizes: set[int | None] = set()
+        lost: set[int | None] = set()
+        for each in capture:
+            if each.payload is None:
+                self.broken += 1
+                lost.add(each.size)
+                continue
+            if self.ports:
+                self._gap_sizes |= lost
+            lost.clear()
+            self.ports[min(each.ports)] += 1
+            self._mended += each.was_fragmented
+            if len(self._routes) < 2:
+                self._routes.add(each.addresses)
+            if len(self.first) < SURVEYED and each.payload:
+                self.first.append(each.payload)
+            framing.survey(each.payload)
+        self.copies = capture.copies
+
+    def check(self) -> None:
+        path, ports = self._path, self.ports
+        if len(ports) > 1:
+            busiest = ", ".join(f"{count} to {port}" for port, count in ports.most_common(5))
+            raise Failure(f"{path} has packets for several ports: {busiest}. Choose with --port.")
+        if self.broken > (2 if ports else 0) and not self._mended:
+            raise Failure(
+                f"{path} has IP fragments of {self.broken:,} datagrams, and none of them adds up. "
+                "A filter on a port keeps only first fragments, so capture with one such as "
+                "`udp and host SENDER`. If they are other traffic, give --port."
+            )
+        if not ports:
+            raise Failure(f"{path} has no such UDP packets. Check the capture, and --port.")
+        if self.broken:
+            log.warning("%s: datagrams that lack a fragment are left out: %d", path, self.broken)
+        if self.copies:
+            log.info("%s: second sightings of a packet are left out: %d", path, self.copies)
+
+    def check_without_counters(self, row_bytes: int) -> None:
+        path = self._path
+        if any(size is None or size % row_bytes for size in self._gap_sizes):
+            raise Failure(
+                f"{path} lacks fragments of a datagram, and with no counter in the packets nothing "
+                f"says how many whole rows of {row_bytes} bytes were lost. Check --format and "
+                "--channels, or capture again with a larger buffer (`tcpdump -B 65536`)."
+            )
+        if times := self._capture.places.doubtful_repeats:
+            log.warning(
+                "each packet in %s comes %d times, and all are kept. If the sender sent it once, "
+                "and it was captured on several interfaces, give --file-format pcap:repeats=drop",
+                *(path, times),
+            )
+        if len(self._routes) > 1:
+            log.warning(
+                "%s has packets between several pairs of addresses, which are joined as they came. "
+                "To keep one pair: tcpdump -r FILE -w NEW src SENDER and dst RECEIVER",
+                path,
+            )

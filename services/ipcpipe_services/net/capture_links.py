@@ -1,0 +1,70 @@
+"""From a captured frame to the UDP datagram, or the fragment of one, that it carries."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import dpkt
+
+from .capture_file import Frame
+
+_ETHERNET, _ANY, _ANY_2 = 1, 113, 276
+_BARE_IP_AT = {0: 4, 108: 4, 12: 0, 101: 0, 228: 0, 229: 0}  # Loopback, and raw IP.
+LINKS = {_ETHERNET, _ANY, _ANY_2, *_BARE_IP_AT}
+_LOWEST_ETHERTYPE = b"\x06\x00"
+
+
+class Piece(NamedTuple):
+    """An IP packet. Its `data` is the part of a datagram, header and all, from `offset` on."""
+
+    place: Hashable  # Where on its way it was seen: interface, direction, VLAN and hop.
+    addresses: bytes  # The source's, then the destination's.
+    ip_id: int  # IPv6 gives one only to fragments.
+    offset: int
+    is_last: bool
+    data: bytes
+    length: int  # More than `data` has, if the snap length cut it.
+
+    @property
+    def is_fragment(self) -> bool:
+        return self.offset > 0 or not self.is_last
+
+
+def piece_in(frame: Frame) -> Piece | None:
+    try:
+        packet, place = _unwrapped(frame.link, frame.data)
+    except Exception:  # dpkt raises all sorts on other protocols' frames, and those are not ours.
+        return None
+    if not isinstance(packet, dpkt.ip.IP | dpkt.ip6.IP6) or getattr(packet, "p", None) != 17:
+        return None
+    ip_id, offset, more = 0, 0, False
+    if isinstance(packet, dpkt.ip.IP):
+        ip_id, offset, more = packet.id, packet.offset, packet.mf
+        hops, length = packet.ttl, packet.len - 4 * packet.hl
+    else:
+        hops = packet.hlim
+        length = packet.plen - sum(each.length for each in packet.all_extension_headers)
+        if (header := packet.extension_hdrs.get(dpkt.ip.IP_PROTO_FRAGMENT)) is not None:
+            ip_id, offset, more = header.id, header.frag_off, header.m_flag
+    where, addresses = (frame.interface, place, hops), packet.src + packet.dst
+    return Piece(where, addresses, ip_id, 8 * offset, not more, bytes(packet.data), length)
+
+
+def _unwrapped(link: int, data: bytes) -> tuple[Any, Hashable]:
+    if link in _BARE_IP_AT:
+        return _bare_ip(data[_BARE_IP_AT[link] :]), None
+    place = b""
+    if link != _ETHERNET:
+        # Linux's "any" device gives the direction and, in its second form, the interface.
+        if link == _ANY:
+            place, kind, data = data[:4], data[14:16], data[16:]
+        else:
+            place, kind, data = data[4:11], data[:2], data[20:]
+        if kind < _LOWEST_ETHERTYPE:
+            return _bare_ip(data), place
+        data = bytes(12) + kind + data
+    ethernet = dpkt.ethernet.Ethernet(data)
+    return ethernet.data, (place, *(tag.id for tag in getattr(ethernet, "vlan_tags", ())))
+
+
+def _bare_ip(data: bytes) -> Any:
+    return (dpkt.ip6.IP6 if data[0] >> 4 == 6 else dpkt.ip.IP)(data)
