@@ -12,14 +12,25 @@ from ..stopping import Stop, stop_on_signals
 from ..terminal import log_to_terminal, print_json, print_summary, say
 
 
-def run_command(as_json: bool, command: Callable[[Stop], Outcome]) -> None:
+def run_command(
+    as_json: bool, command: Callable[[Stop], Outcome], *, clean_stdout: bool = False
+) -> None:
+    """With `clean_stdout`, standard output is the command's own, and we use standard error."""
     stop = stop_on_signals()
     log_to_terminal()
     try:
-        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        with redirect_stdout(sys.stderr if as_json and not clean_stdout else sys.stdout):
             outcome = command(stop)
     except Exception as error:
         outcome = Outcome(failure=error)
+    with redirect_stdout(sys.stderr if clean_stdout else sys.stdout):
+        _print_summary(outcome, as_json)
+    if outcome.failure is not None:
+        say(describe(outcome.failure))
+        raise typer.Exit(getattr(outcome.failure, "exit_status", 1))
+
+
+def _print_summary(outcome: Outcome, as_json: bool) -> None:
     failure = outcome.failure
     if as_json:
         print_json(outcome.summary | ({} if failure is None else {"error": describe(failure)}))
@@ -27,6 +38,3 @@ def run_command(as_json: bool, command: Callable[[Stop], Outcome]) -> None:
         Console().print(outcome.view)
     elif outcome.summary:
         print_summary(outcome.summary)
-    if failure is not None:
-        say(describe(failure))
-        raise typer.Exit(getattr(failure, "exit_status", 1))
