@@ -10,10 +10,12 @@ import os
 import select
 import sys
 from collections.abc import Callable
-from typing import Any, TextIO
+from typing import Any, ClassVar, TextIO
 
+STDOUT = 1
+READER_GONE = (errno.EPIPE, errno.ECONNRESET)
 _REMEDIES = {
-    errno.EPIPE: "Check the program that reads it, which has gone.",
+    **dict.fromkeys(READER_GONE, "Check the program that reads it, which has gone."),
     errno.EBADF: "Open it for writing.",
 }
 
@@ -31,6 +33,15 @@ def complain(message: str) -> None:
         print(f"ipcpipe: {message}", file=sys.stderr, flush=True)
 
 
+def write_some(descriptor: int, data: memoryview) -> int:
+    """It waits for room even if another program has made a shared pipe non-blocking."""
+    while True:
+        try:
+            return os.write(descriptor, data)
+        except BlockingIOError:
+            select.select([], [descriptor], [])
+
+
 class _Stream(io.FileIO):
     """Writes everything, or drops what it cannot. A lost log is no reason to end the stream."""
 
@@ -38,16 +49,14 @@ class _Stream(io.FileIO):
         super().__init__(descriptor, "w", closefd=False)
 
     def write(self, data: Any) -> int:
-        whole = left = memoryview(data).cast("B")
+        whole = memoryview(data)
+        left = whole.cast("B") if whole.nbytes else None  # An empty array cannot be cast.
         try:
             while left:
-                try:
-                    left = left[os.write(self.fileno(), left) :]
-                except BlockingIOError:  # Another program has made a shared pipe non-blocking.
-                    select.select([], [self], [])
+                left = left[write_some(self.fileno(), left) :]
         except OSError as error:
             self._on_error(error)
-        return len(whole)
+        return whole.nbytes
 
     def close(self) -> None:
         """A user's stage may close its output, but the summary has still to follow."""
@@ -59,18 +68,22 @@ class _Stream(io.FileIO):
 class StandardOutput(_Stream):
     """Its first failure is reported and stops the command. Nothing is written after that hole."""
 
+    reader_may_leave: ClassVar[bool] = False  # Then that is a stop, and no failure.
+
     def __init__(self, stop: Callable[[], None]) -> None:
-        super().__init__(1)
-        self.has_failed = False
+        super().__init__(STDOUT)
+        self.has_failed = self._has_ended = False
         self._stop = stop
 
     def write(self, data: Any) -> int:
-        return memoryview(data).nbytes if self.has_failed else super().write(data)
+        return memoryview(data).nbytes if self._has_ended else super().write(data)
 
     def _on_error(self, error: OSError) -> None:
-        self.has_failed = True
-        remedy = _REMEDIES.get(error.errno or 0, "Make room, or send it elsewhere.")
-        complain(f"cannot write to standard output: {error.strerror}. {remedy}")
+        self._has_ended = True
+        if not (self.reader_may_leave and error.errno in READER_GONE):
+            self.has_failed = True
+            remedy = _REMEDIES.get(error.errno or 0, "Make room, or send it elsewhere.")
+            complain(f"cannot write to standard output: {error.strerror}. {remedy}")
         self._stop()
 
 

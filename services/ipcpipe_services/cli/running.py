@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 import typer
 from rich.console import Console
 
+from ..data_output import reserve_for_data
 from ..outcome import Outcome, describe
 from ..stopping import Stop, stop_on_signals
 from ..terminal import log_to_terminal, print_json, print_summary, say
@@ -19,6 +20,8 @@ def run_command(
     stop = stop_on_signals()
     log_to_terminal()
     try:
+        if clean_stdout:
+            reserve_for_data(stop)
         with redirect_stdout(sys.stderr if as_json and not clean_stdout else sys.stdout):
             outcome = command(stop)
     except Exception as error:

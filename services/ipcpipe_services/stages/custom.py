@@ -9,6 +9,7 @@ from operator import attrgetter
 
 import ipcpipe
 
+from ..data_output import is_reader_leaving
 from ..outcome import BadUsage, Failure
 from .base import Stage
 
@@ -42,6 +43,8 @@ class Custom(Stage):
         except ipcpipe.RingError:
             raise
         except Exception as error:
+            if is_reader_leaving(error):
+                return
             frames = traceback.extract_tb(error.__traceback__)
             place = frames[min(1, len(frames) - 1)]
             place = [frame for frame in frames if frame.filename == place.filename][-1]

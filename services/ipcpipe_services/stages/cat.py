@@ -1,0 +1,118 @@
+"""The `cat` stage: a ring's samples on standard output, as they lie in the ring."""
+
+import fcntl
+import math
+import os
+import time
+from collections import Counter
+from contextlib import suppress
+
+import ipcpipe
+
+from ..outcome import BadUsage, Failure
+from ..samples import RESTARTED, SampleFormat, any_format_of, as_bytes, format_of
+from ..standard_streams import READER_GONE, STDOUT, write_some
+from ..terminal import log
+from .base import Stage
+
+_REDIRECT = "Pipe it into a program, or add > FILE."
+_WARNING_SECONDS = 1.0
+
+
+class Cat(Stage):
+    def __init__(self) -> None:
+        super().__init__()
+        if os.isatty(STDOUT):
+            raise BadUsage(f"stage cat's standard output is a terminal. {_REDIRECT}")
+        if fcntl.fcntl(STDOUT, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+            raise BadUsage(f"stage cat's standard output is not open for writing. {_REDIRECT}")
+        self._written = 0
+        self._gaps = _GapWarnings()
+        self.summary = {"written_bytes": 0}
+
+    def choose_device(self, asked: str) -> str:
+        if asked not in ("auto", "cpu"):
+            raise BadUsage(f"stage cat reads every ring on the CPU. Leave out --device {asked}.")
+        return "cpu"
+
+    def run(self, reader: ipcpipe.Reader) -> None:
+        layout = _layout_of(reader)
+        log.info("writing %s", layout)
+        for block in reader:
+            if block.restarted and (new_layout := _layout_of(reader)) != layout:
+                raise Failure(
+                    f"the new writer of ring {reader.name!r} sends {new_layout}, and the output "
+                    f"so far is {layout}. It ends here: start the next program again for the rest."
+                )
+            self._gaps.follow(block, self._written)
+            if not self._write(as_bytes(block.array).data):
+                return
+
+    def finish(self, *, stopped: bool) -> None:
+        self._gaps.flush()
+        self.summary = {"written_bytes": self._written}
+
+    def _write(self, samples: memoryview) -> bool:
+        """False if nobody reads any more.
+
+        It copies: `vmsplice` would leave the pipe pointing at a slot that the writer reuses.
+        """
+        try:
+            while samples:
+                count = write_some(STDOUT, samples)
+                self._written += count
+                samples = samples[count:]
+        except OSError as error:
+            if error.errno in READER_GONE:
+                return False
+            raise Failure(
+                f"cannot write to standard output: {error.strerror}. It took the first "
+                f"{self._written:,} bytes. Make room, or send it elsewhere."
+            ) from None
+        return True
+
+
+class _GapWarnings:
+    """The output cannot mark a gap, so the log does: in one line a second at most."""
+
+    def __init__(self) -> None:
+        self._unreported: Counter[str] = Counter()
+        self._first_byte = 0
+        self._last_warning = -math.inf
+
+    def follow(self, block: ipcpipe.ReadBlock, written: int) -> None:
+        restarted = block.restarted or RESTARTED in block.metadata
+        if block.dropped_rows or block.skipped_blocks or block.missing_rows or restarted:
+            if not self._unreported:
+                self._first_byte = written
+            self._unreported += {
+                "dropped rows (left out)": block.dropped_rows,
+                "skipped blocks (left out)": block.skipped_blocks,
+                "missing rows (zeros)": block.missing_rows,
+                "restarts (time unknown)": int(restarted),
+            }
+        if self._unreported and time.monotonic() - self._last_warning >= _WARNING_SECONDS:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._unreported:
+            counts = ", ".join(f"{count:,} {what}" for what, count in self._unreported.items())
+            log.warning("the output has gaps from byte %d on: %s", self._first_byte, counts)
+            self._unreported.clear()
+            self._last_warning = time.monotonic()
+
+
+def _layout_of(reader: ipcpipe.Reader) -> str:
+    """What the next program has to be told. Its byte order is the ring's, not the source's."""
+    sample_format, values = any_format_of(reader.dtype), math.prod(reader.shape[1:])
+    with suppress(ValueError):
+        says_complex = SampleFormat.parse(reader.metadata.get("datatype")).is_complex
+        if says_complex and not sample_format.is_complex and values % 2 == 0:
+            sample_format, values = format_of(reader.dtype, paired=True), values // 2
+    rate = reader.metadata.get("sample_rate")
+    is_known = type(rate) in (int, float)
+    return (
+        f"{sample_format.name}, {values} channel{'s' * (values != 1)}, "
+        f"{f'{rate:.15g} samples a second' if is_known else 'at an unknown rate'}, "
+        f"in rows of {reader.dtype.name} {reader.shape[1:]}"
+    )
