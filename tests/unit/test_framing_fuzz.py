@@ -5,21 +5,26 @@ import struct
 
 import pytest
 
+from ipcpipe_services.net.framings import FRAMINGS
 from ipcpipe_services.outcome import Failure
 from ipcpipe_services.source import IncompleteInput
 from tests.support.fuzz import Discard, capped, mutants
 from tests.support.packets import FLUSH, context, data, framed, receive
 
+ROUNDS = 50
 COUNTED = [struct.pack("<Q", n) + bytes(16) for n in range(40)]
 STREAMS = {
     "raw": ("raw", COUNTED),
     "counter": ("counter:header=8,offset=0,type=u16le", COUNTED),
-    "bursts": ("gnuradio", [b"".join(COUNTED[n : n + 4]) for n in range(0, 40, 4)]),
     "gnuradio": ("gnuradio", [*COUNTED, b"", b"", b""]),
     "vita49": ("vita49", [context(), *(data(n, pad=0, trailer=b"TAIL") for n in range(40))]),
     "counted": ("vita49", [context(), *(data(n, clock=(1, 0), kind=0) for n in range(40))]),
     "frames": ("vita49", [framed(context(n * 10), data(n), data(n + 1)) for n in range(0, 20, 2)]),
 }
+
+
+def test_every_framing_is_here():
+    assert {framing.partition(":")[0] for framing, _ in STREAMS.values()} == set(FRAMINGS.table)
 
 
 def discard(info, _):
@@ -28,9 +33,9 @@ def discard(info, _):
 
 @pytest.mark.parametrize("kind", STREAMS)
 def test_damaged_streams(kind):
-    (framing, clean), read = STREAMS[kind], 0
+    (framing, clean), refusals = STREAMS[kind], []
     options = {"framing": framing, "format": None if framing == "vita49" else "ci8"}
-    for seed in range(ROUNDS := 50):
+    for seed in range(ROUNDS):
         rng, sent = random.Random(seed), list(clean)
         for at in rng.sample(range(len(sent)), rng.choice([1, 3, len(sent) // 2])):
             (sent[at],) = mutants([sent[at]], 1, seed=rng.random(), words=[b"VRLP"], within=48)
@@ -39,10 +44,10 @@ def test_damaged_streams(kind):
         try:
             with capped():
                 receive(sent, **how, **options)
-            read += 1
         except (Failure, IncompleteInput) as refusal:
-            assert "\n" not in str(refusal)
-    assert read > ROUNDS / 5
+            refusals.append(str(refusal))
+    assert len(refusals) < 0.8 * ROUNDS
+    assert "\n" not in "".join(refusals)
 
 
 def test_datagrams_of_thousands_of_tiny_packets_beside_a_long_one():

@@ -49,7 +49,7 @@ def test_a_capture_of_two_streams_is_refused_until_one_is_chosen(name, tmp_path)
 def test_live_keeps_to_the_first_stream_and_warns(stated, kind, caplog):
     got = receive(two_streams(kind), **stated)
     assert (got.values, got.counts) == (ALL, {"bad": 40})
-    assert frequencies(got) == {HERTZ}
+    assert frequencies(got) - {None} == {HERTZ}  # Unknown, for data before its context.
     assert caplog.text.count("passing over VITA-49 stream 0x9") == 1
 
 

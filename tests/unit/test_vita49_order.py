@@ -49,10 +49,15 @@ def test_one_count_for_data_and_context(receive, clock):
     assert (got.values, got.counts) == (ALL, {})
 
 
-@pytest.mark.parametrize(
-    "row", [lambda n: 0, lambda n: min(n, 20) * ROWS, lambda n: n // 25 * RATE, lambda n: n // 4 * 40],
-    ids=["always", "later", "seconds only", "once a buffer"],
-)  # fmt: skip
+FROZEN = {
+    "always": lambda n: 0,
+    "later": lambda n: min(n, 20) * ROWS,
+    "seconds only": lambda n: n // 25 * RATE,
+    "once a buffer": lambda n: n // 4 * 40,
+}
+
+
+@pytest.mark.parametrize("row", FROZEN.values(), ids=FROZEN)
 def test_frozen_timestamps_give_way_to_the_count(receive, row, caplog):
     got = receive([context(), *(data(n, row=row(n)) for n in range(60) if n != 50)])
     assert (got.values, got.counts) == ([n * (n != 51) for n in ALL], {"missing": 1})
@@ -82,6 +87,11 @@ def test_a_repeated_packet_is_not_a_frozen_clock(receive):
     got = receive([context(), *(data(n // 2) for n in range(120))])
     assert (got.values, got.counts) == (ALL, {"duplicate": 60})
     assert_dated(got)
+
+
+def test_a_repeat_of_every_packet_is_no_restart_of_the_count(receive):
+    got = receive([context(), *(data(n // 2, clock=(0, 0)) for n in range(120))])
+    assert (got.values, got.counts) == (ALL, {"duplicate": 60})
 
 
 def test_whole_seconds_show_an_outage_that_the_count_cannot(receive):

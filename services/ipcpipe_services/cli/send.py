@@ -28,6 +28,9 @@ def send(
     sample_rate: about.SampleRate = None,
     start_time: about.StartTime = None,
     file_format: about.FileFormat = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="A capture's destination port.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Send a source as paced UDP packets, to try a set-up."""
@@ -49,6 +52,7 @@ def send(
             sample_rate=sample_rate,
             start_time=about.start_time_of(start_time),
             file_format=file_format,
+            port=port,
         )
         try:
             opened = open_source(spec, given, stop)

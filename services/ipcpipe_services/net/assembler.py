@@ -101,12 +101,12 @@ class Assembler:
         self._open()
 
     def flush_settled(self, filling_from: int | None) -> None:
-        """Send what has no hole before it, and give up on holes that were here last time, but
-        for those that the stream is now filling in order."""
-        settled = self._top_at_last_flush
-        new_hole = self.holes.first_from(min(settled, filling_from or settled))
+        """Send what has no hole before it, and give up on holes that were here last time. While
+        the stream is filling a hole in order, what lies beyond may be a stray, so that waits."""
+        new_hole = self.holes.first_from(self._top_at_last_flush)
         self._top_at_last_flush = self.top
-        self._flush_to(self.top if new_hole is None else new_hole)
+        settled = self.top if new_hole is None else new_hole
+        self._flush_to(settled if filling_from is None else min(settled, filling_from))
 
     def flush(self) -> None:
         self._flush_to(self.top)

@@ -11,6 +11,7 @@ from ..outcome import BadUsage, Failure, Outcome
 from ..samples import StreamInfo, as_bytes
 from ..source import IncompleteInput, Output, Rows, Source
 from ..stopping import Stop
+from ..terminal import log
 from .address import Address
 from .framings.base import Framing
 from .packets import MAX_DATAGRAM, Bytes
@@ -36,6 +37,10 @@ def send(source: Source, plan: Plan, stop: Stop) -> Outcome:
     unit, largest = framing.payload_unit(info), MAX_DATAGRAM - framing.header_bytes
     if size % unit or size > largest:
         raise BadUsage(f"--payload-bytes must be a multiple of {unit}, and at most {largest}.")
+    if framing.is_numbered and "packets" in source.summary():
+        log.warning(
+            "--framing is only for what is sent. The source's packets are taken whole, as samples"
+        )
     rate = plan.bytes_per_second or (info.sample_rate and info.sample_rate * info.row_bytes)
     started, failure = time.monotonic(), None
     with closing(Transmitter(plan.address, framing, size, size // info.row_bytes, rate)) as socket:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..samples import RESTARTED
 from ..terminal import log
 from .assembler import HISTORY, Assembler
 from .framings.base import Clock
@@ -40,6 +41,7 @@ class _Held(NamedTuple):
     row: int | None
     kind: str  # What it is counted as if it is discarded.
     progress: int  # The stream's, when it came.
+    step: int  # See `Headers.steps`.
 
 
 class Sequencer:
@@ -111,15 +113,8 @@ class Sequencer:
         assembler.announce(row, news)
 
     def change_clock(self, clock: Clock) -> None:
-        """The next packet follows on. If the old counter froze, it has made the last few look
-        like repeats."""
-        frozen = [each for each in self._held if each.counter == self._held[-1].counter]
-        if self._locator.in_order:
-            frozen = []
-        self._held = [each for each in self._held if not any(each is one for one in frozen)]
-        self._discard(len(self._held))
-        for each in frozen:
-            self.assembler.place(self.assembler.top, each.payload)
+        """The next packet follows on."""
+        self._place_frozen()
         self._use(clock)
 
     def restart(self, clock: Clock) -> None:
@@ -135,10 +130,23 @@ class Sequencer:
         self.assembler.flush_settled(self._refilled_to if is_filling else None)
 
     def finish(self) -> None:
+        held = self._held
+        # A repeat repeats its second counter too, so these follow on under a frozen timestamp.
+        if len(held) > 1 and all(each.step == 1 and each.row == held[0].row for each in held):
+            self._place_frozen()
         self._judge_for_good()
         self._is_dated |= not self._held
         self._discard(len(self._held))
         self.assembler.flush()
+
+    def _place_frozen(self) -> None:
+        """A counter that froze has made the last few packets look like repeats."""
+        held, is_frozen = self._held, not self._locator.in_order
+        self._held = [each for each in held if not is_frozen or each.counter != held[-1].counter]
+        self._discard(len(self._held))
+        for each in held:
+            if is_frozen and each.counter == held[-1].counter:
+                self.assembler.place(self.assembler.top, each.payload)
 
     def _use(self, clock: Clock) -> None:
         self._locator = Locator(clock, self.assembler)
@@ -170,8 +178,8 @@ class Sequencer:
             self._counts.duplicate_packets += 1
             assembler.overwrite(row, payloads[:1])
         else:
-            kind = self._kind(row, rows)
-            self._held.append(_Held(counter, payloads[:1].copy(), rows, row, kind, self._progress))
+            kind, payload = self._kind(row, rows), payloads[:1].copy()
+            self._held.append(_Held(counter, payload, rows, row, kind, self._progress, step))
             if len(self._held) >= self._judge_at:
                 self._judge(is_quiet=False)
             return 1
@@ -188,7 +196,9 @@ class Sequencer:
         self._is_dated = self._progress > 1
         self.assembler.is_paused = not self._is_dated and self._time_ns(last.counter) is not None
         if self._held:
-            self._discard(sum(self._progress - h.progress >= _REFUTED_BY for h in self._held))
+            # Sooner than they are judged, or a repeat of every packet would look like a restart.
+            refuted_by = min(_REFUTED_BY, self._judge_at - 1)
+            self._discard(sum(self._progress - h.progress >= refuted_by for h in self._held))
 
     def _has_caught_up(self) -> bool:
         """Whether a sender that restarted early has now counted up to where it was."""
@@ -289,7 +299,7 @@ class Sequencer:
 
     def _note_restart(self) -> None:
         self._floor, self._progress, self._refilled_to = self.assembler.top, 0, None
-        self.assembler.notes["sender_restarted"] = True
+        self.assembler.notes[RESTARTED] = True
         self._counts.sender_restarts += 1
         if self._counts.sender_restarts.bit_count() == 1:  # Ever more rarely, if it never stops.
             log.warning(

@@ -1,14 +1,13 @@
 """`--frequency`, `--start-time` and `--metadata`, which outrank whatever a source says."""
 
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, Literal
 
 from ..outcome import Failure, Summary
-from ..samples import StreamInfo
-from ..source import Output, Rows, Source
+from ..samples import RESTARTED, StreamInfo
+from ..source import Output, Relay, Source
 
 
 @dataclass(frozen=True)
@@ -35,35 +34,22 @@ class Overridden(Source):
         self._source.close()
 
 
-class _Relabelling(Output):
+class _Relabelling(Relay):
     """The user gives the first row's frequency and time. Later ones that the source knows keep
     their distance from its first, so retunes and pauses are not lost."""
 
     def __init__(self, output: Output, info: StreamInfo, overrides: Overrides) -> None:
-        super().__init__(output.rows, output.stop)
-        self._output, self._overrides = output, overrides
+        super().__init__(output)
+        self._frequency = overrides.frequency
         self._first_frequency = info.extras.get("frequency")
         self._clock = None
         if overrides.start_time is not None:
             self._clock = _ShiftedClock(overrides.start_time, info.sample_rate)
 
-    @property
-    def has_enough(self) -> bool:
-        return self._output.has_enough
-
-    def claim(self) -> Rows | None:
-        return self._output.claim()
-
-    def claim_now(self) -> Rows | None:
-        return self._output.claim_now()
-
-    def show(self, counters: Mapping[str, int]) -> None:
-        self._output.show(counters)
-
     def skip(self, rows: int) -> None:
         if self._clock is not None:
             self._clock.count(rows)
-        self._output.skip(rows)
+        super().skip(rows)
 
     def publish(
         self,
@@ -74,15 +60,15 @@ class _Relabelling(Output):
         metadata: dict[str, Any] | None = None,
     ) -> None:
         metadata = dict(metadata or {})
-        if self._overrides.frequency is not None and metadata.get("frequency") is not None:
+        if self._frequency is not None and isinstance(metadata.get("frequency"), int | float):
             if self._first_frequency is None:
                 self._first_frequency = metadata["frequency"]
             retune = metadata["frequency"] - self._first_frequency
-            metadata["frequency"] = self._overrides.frequency + retune
+            metadata["frequency"] = self._frequency + retune
         if self._clock is not None:
             time_ns = self._clock.time_of(rows, time_ns, metadata)
             self._clock.count(rows)
-        self._output.publish(rows, missing_rows=missing_rows, time_ns=time_ns, metadata=metadata)
+        super().publish(rows, missing_rows=missing_rows, time_ns=time_ns, metadata=metadata)
 
 
 class _ShiftedClock:
@@ -106,7 +92,7 @@ class _ShiftedClock:
             self._wall_shift = (self._known or 0) - now
         elif own is not None and metadata.get("after_pause"):
             self._set(own + self._wall_shift)
-        elif metadata.get("sender_restarted"):
+        elif metadata.get(RESTARTED):
             # Only a clock that ran on through the restart can say how long that took.
             if own is None or own + (self._own_shift or 0) <= (self._known or 0):
                 self._own_shift = None

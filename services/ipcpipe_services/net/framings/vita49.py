@@ -14,7 +14,7 @@ from ...source import IncompleteInput
 from ...terminal import log
 from ..packets import Bytes, Mask, Packets, field
 from .base import Framing, Headers
-from .vita49_layout import CONTEXT, DIFI_OUI, NO_ID, Context, Layout, packets_in
+from .vita49_layout import CONTEXT, DIFI_OUI, FRAME_MAGIC, NO_ID, Context, Layout, packets_in
 from .vita49_order import Order
 from .vita49_streams import Streams, named
 
@@ -141,7 +141,7 @@ class Vita49(Framing):
         kinds, known = words >> 28, self._streams
         streams = np.where((kinds == 0) | (kinds == 2), NO_ID, packets.field(4, ">u4").astype(int))
         is_control = (kinds >= known.first_control_kind) & (kinds < 8) & (packets.lengths >= 8)
-        is_control &= is_whole | (kinds >= CONTEXT)
+        is_control &= is_whole | (kinds >= CONTEXT) & (words != int.from_bytes(FRAME_MAGIC))
         is_data = (kinds < CONTEXT) & ~is_control & is_whole & (packets.lengths >= 8)
         is_ours = (streams == known.ours) | (known.ours is None)
         if self._model is None and known.may_be_ours_with_no_id():
@@ -159,7 +159,7 @@ class Vita49(Framing):
         headers.valid = fits[:count] | (is_other & known.is_chosen)
         headers.wanted = ~is_other
         if is_other.any() and not (known.is_chosen and self._model is not None):
-            known.warn_of(streams[:count][is_other].tolist())
+            known.pass_over(streams[:count][is_other].tolist())
         return headers
 
     def _fitting_model(self, packets: Packets, words: np.ndarray) -> Mask:

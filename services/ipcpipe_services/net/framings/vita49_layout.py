@@ -8,8 +8,8 @@ NO_ID = -1
 EXTENSION, CONTEXT = 2, 4  # Kinds of packet. Signal data comes first, and all below 4 are data.
 UTC, OTHER_SECONDS = 1, 3  # Kinds of whole seconds.
 SAMPLES_IN_SECOND, PICOSECONDS = 1, 2  # Kinds of fraction. The third counts samples freely.
+FRAME_MAGIC = b"VRLP"
 
-_FRAME_MAGIC = b"VRLP"
 # The words of each context field up to the payload format, from indicator bit 30 down.
 _FIELD_WORDS = (1, 2, 2, 2, 2, 2, 1, 1, 1, 2, 2, 1, 1, 2, 1, 2)
 _RF_REFERENCE, _RF_OFFSET, _SAMPLE_RATE, _PAYLOAD_FORMAT = 27, 26, 21, 15
@@ -77,7 +77,7 @@ def packets_in(datagram: bytes) -> Iterator[bytes]:
     """A VRL frame (VITA-49.1), or a burst, holds several. A damaged one is given back whole."""
     found, at, end = [], 0, None
     while at < len(datagram):
-        if end is None and datagram[at : at + 4] == _FRAME_MAGIC:
+        if end is None and datagram[at : at + 4] == FRAME_MAGIC:
             frame_words = int.from_bytes(datagram[at + 4 : at + 8]) & 0xFFFFF
             at, end = at + 8, at + 4 * frame_words - 4  # Its last word is a checksum, or VEND.
         size = 4 * int.from_bytes(datagram[at + 2 : at + 4])

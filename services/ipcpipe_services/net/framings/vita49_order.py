@@ -59,7 +59,7 @@ class Order:
             if layout.seconds_kind and not layout.fraction_kind:
                 count, restarted = self._until_outage(seconds[:count], int(packets.lengths.max()))
         else:
-            self._frozen_run = 0
+            self._frozen_run, self._last_repeat = 0, b""
         counters = {
             BY_TIME: stamps,
             BY_COUNT: counts,
@@ -120,7 +120,7 @@ class Order:
         """How many of these go by one clock. It changes only at the first of them."""
         is_stuck = ~moved if self.clock is BY_TIME else (steps == 0) & (self.clock is BY_COUNT)
         if not is_stuck.any() and (self.clock is BY_TIME or not moved.any()):
-            self._frozen_run = self._advancing_run = 0
+            self._frozen_run, self._advancing_run, self._last_repeat = 0, 0, b""
             return len(indexes)
         for at in range(int(not self._seen), len(indexes)):
             frozen, repeat = 0, b""

@@ -79,7 +79,10 @@ class Streams:
                 f"{self.listed}. Choose one with --framing vita49:stream=ID."
             )
 
-    def warn_of(self, others: list[int]) -> None:
+    def pass_over(self, others: list[int]) -> None:
+        """These have data of their own, so their context packets never speak for ours."""
+        for stream in filter(self._has_room_for, set(others)):
+            self._data_packets.setdefault(stream, 1)
         for stream in sorted(set(others) - self._warned_of)[: _MOST_NAMED - len(self._warned_of)]:
             self._warned_of.add(stream)
             log.warning(
