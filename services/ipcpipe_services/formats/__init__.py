@@ -1,6 +1,7 @@
 """File formats. Each is one module, and one line of the table below."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from ..registry import Registry
 from ..source import Source
 from ..stopping import Stop
 from .base import HEAD_BYTES, Format
+from .containers import container_of
+from .marked import with_marks_beside
 
 # They are asked in this order. The last one takes the files that no other does.
 FORMATS = Registry(
@@ -20,6 +23,7 @@ FORMATS = Registry(
         "npy": f"{__name__}.npy:Npy",
         "pcap": f"{__name__}.pcap:Pcap",
         "dada": f"{__name__}.dada:Dada",
+        "filterbank": f"{__name__}.filterbank:Filterbank",
         "raw": f"{__name__}.raw:Raw",
     },
 )
@@ -37,7 +41,11 @@ def open_file(path: Path, options: Options, stop: Stop) -> Source:
         with path.open("rb") as file:
             found = recognise(file.read(HEAD_BYTES), path)
         chosen = found[0] if found else by_name(path)
-    return chosen.open(path, options, stop)
+    with ExitStack() as undo:
+        source = undo.enter_context(closing(chosen.open(path, options, stop)))
+        source = with_marks_beside(source, path)
+        undo.pop_all()
+    return source
 
 
 def asked_for(options: Options) -> Format | None:
@@ -46,11 +54,13 @@ def asked_for(options: Options) -> Format | None:
 
 
 def recognise(head: bytes, path: Path | None) -> tuple[Format, str] | None:
-    """The format whose bytes these are, and what it calls the file."""
+    """The format whose bytes these are, and what it calls the file. A container that we do not
+    read gets a format that refuses it."""
     for each in _ours():
         if what := each.recognise(head, path):
             return each, what
-    return None
+    container = container_of(head, path)
+    return (container, container.what) if container else None
 
 
 def by_name(path: Path | None) -> Format:
@@ -62,6 +72,12 @@ def by_name(path: Path | None) -> Format:
     if suffix and suffix[1:] in FORMATS.installed():
         return FORMATS.make(suffix[1:])
     return ours[-1]
+
+
+def written_suffixes() -> list[str]:
+    """The endings of the names that our own formats can record to."""
+    writers = [each for each in _ours() if type(each).encoding is not Format.encoding]
+    return [suffix for each in writers for suffix in each.suffixes]
 
 
 def _ours() -> Iterator[Format]:

@@ -12,6 +12,8 @@ from ..options import SampleOptions
 from ..outcome import BadUsage, Failure
 from ..samples import StreamInfo, as_bytes
 from ..source import Output, Source
+from ..terminal import log
+from .marks import marks_path
 from .zero_fills import ZeroFill, ZeroFills
 
 
@@ -64,13 +66,13 @@ class Recording(Source):
             output.publish(
                 count,
                 missing_rows=missing_rows,
-                time_ns=self._time_of(span, sent),
+                time_ns=self.time_of(span, sent),
                 metadata=span.metadata | ({"missing": pairs} if pairs else {}),
             )
             sent += count
         return True
 
-    def _time_of(self, span: Span, row: int) -> int | None:
+    def time_of(self, span: Span, row: int) -> int | None:
         time_ns = span.time_ns
         if time_ns is not None and self.info.sample_rate:
             time_ns += round(row * 10**9 / Fraction(self.info.sample_rate))
@@ -89,16 +91,26 @@ class Recording(Source):
         while len(out):
             count = os.preadv(self._fd, [out], position)
             if not count:
-                raise Failure(
-                    f"{self.path} shrank to {position:,} bytes while it was read. Replay a file "
-                    "that nothing is writing."
-                )
+                raise shrank(self.path, position)
             out, position = out[count:], position + count
+
+
+def shrank(path: Path, nbytes: int) -> Failure:
+    return Failure(
+        f"{path} shrank to {nbytes:,} bytes while it was read. Replay a file that nothing is "
+        "writing."
+    )
 
 
 def whole_rows(path: Path, nbytes: int, info: StreamInfo) -> int:
     rows, rest = divmod(nbytes, info.row_bytes)
-    if rest:
+    if rest and marks_path(path).exists():  # `record` keeps that file there while it writes.
+        log.warning(
+            "%s ends %d bytes into a row, which is left out: its recorder was killed, or the "
+            "format or number of channels is another",
+            *(path, rest),
+        )
+    elif rest:
         raise Failure(
             f"{path} has {rest} bytes after its last whole row of {info.channels} x "
             f"{info.format.name}: it is truncated, or has another format or number of channels. "
