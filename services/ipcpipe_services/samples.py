@@ -13,6 +13,7 @@ MAX_PAIRS = 150  # In a block's `missing`: as many as fit in its metadata.
 # In a ring's metadata: the samples are published as they are made, so where a block has no time
 # of its own, the time of its publish may stand in for it.
 LIVE = "live"
+TIME_JITTER = "time_jitter"  # In a ring's too: by how many seconds its known times wobble.
 RESTARTED = "sender_restarted"  # In a block's: an unknown stretch of time lies before it.
 _DATATYPE = re.compile(r"([rc])(?:([iu])(8)(_le|_be)?|([iu](?=16|32)|f(?=32|64))(\d\d)(_le|_be))")
 

@@ -12,10 +12,9 @@ import pytest
 import sigmf
 
 import ipcpipe
+from ipcpipe_services.formats.sigmf import meta_file, writing
 from ipcpipe_services.outcome import Failure
-from ipcpipe_services.stages import record_marks, record_meta
-from ipcpipe_services.stages.base import StageOptions
-from ipcpipe_services.stages.record import Record
+from ipcpipe_services.stages.record import Record, RecordOptions
 from tests.support.commands import PATIENCE
 from tests.support.replay import replay
 from tests.support.rings import wait_until
@@ -55,7 +54,7 @@ def record_here(name, output):
     """For streams that fit in the ring: `send` fills it, and this process then records it."""
 
     def run(writer, send):
-        stage = Record(StageOptions(output))
+        stage = Record(RecordOptions(output))
         with ipcpipe.attach(name) as reader:
             send(writer)
             writer.close()
@@ -182,7 +181,7 @@ def test_what_sigmf_cannot_hold_is_refused(ring, record_here, tmp_path, options,
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("options", [["--device", "cuda"], ["--nfft", 8], ["--output", "x.wav"]])
+@pytest.mark.parametrize("options", [["--device", "cuda"], ["--nfft", 8], ["--keep-bytes", 8]])
 def test_bad_usage(name, command, output, options):
     ended = command("consume", name, "record", "--output", output, *options).end()
     assert options[0] in ended.complaint(2)
@@ -202,7 +201,7 @@ def test_a_restart_starts_a_capture_and_other_samples_end_the_recording(ring, re
 
 
 def test_a_lossy_recorder_keeps_the_place_of_what_it_got(name, ring, output):
-    writer, stage = ring(slots=2), Record(StageOptions(output))
+    writer, stage = ring(slots=2), Record(RecordOptions(output))
     with ipcpipe.attach(name, lossy=True) as reader:
         for _ in range(10):
             writer.write(ones(writer))
@@ -309,20 +308,24 @@ def test_marking_drops_costs_in_proportion_to_their_number(tmp_path):
     def written():
         return int(Path("/proc/thread-self/io").read_text().split()[3])
 
-    meta, before = record_meta.MetaFile(tmp_path / "x", {"core:datatype": "cu8"}), written()
+    meta, before = meta_file.MetaFile(tmp_path / "x", {"core:datatype": "cu8"}), written()
     for row in range(20_000):
-        meta.add("captures", {"core:sample_start": row})
+        meta.add("captures", [json.dumps({"core:sample_start": row})])
     assert written() - before < 20_000 * 2000
     assert len(json.loads((tmp_path / "x").read_text())["captures"]) == 20_000
     meta.close()
 
 
-def test_too_many_marks_are_first_counted_and_then_end_it(
+def test_too_many_marks_are_first_counted_and_then_start_a_file(
     name, ring, record_here, output, monkeypatch
 ):
-    monkeypatch.setattr(record_marks, "_MAX_EXACT_ANNOTATIONS", 5)
-    monkeypatch.setattr(record_meta, "MAX_ENTRIES", 10)
-    with pytest.raises(Failure, match="limit of 10 captures"):
-        record_here(ring((1000, 3)), lambda writer: send_gappy(writer, 12))
+    monkeypatch.setattr(writing, "_MAX_EXACT_ANNOTATIONS", 5)
+    monkeypatch.setattr(writing, "_MAX_MARKS", 10)
+    record_here(ring((1000, 3)), lambda writer: send_gappy(writer, 12))
+    assert captures_of(judged(output.with_stem("x.1"))) == [
+        (0, 10100),
+        (1000, 11110),
+        (2000, 12120),
+    ]
     assert assert_gappy(name, output) == 10_000
     assert judged(output).get_annotations()[5]["core:label"] == "partly zero-filled"

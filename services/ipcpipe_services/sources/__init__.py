@@ -11,6 +11,7 @@ from ..source import Source
 from ..stopping import Stop
 from .overrides import Overridden, Overrides
 from .pipe import Pipe
+from .sequence import Sequence, names_several
 from .signals import Pattern, Tone
 
 _SIGNALS = {"tone": Tone, "pattern": Pattern}
@@ -55,6 +56,8 @@ def _open_path(spec: str, options: Options, stop: Stop) -> Source:
     if spec == "-":
         return Pipe("standard input", None, options)
     path = Path(spec)
+    if not path.exists() and names_several(spec):
+        return Sequence(spec, options, stop)
     if not path.exists() or path.is_dir():
         raise Failure(
             f"{spec} is not a file. Give --source a file, tone, pattern, - or udp://HOST:PORT."

@@ -1,28 +1,38 @@
 """What drains a ring."""
 
+import pkgutil
+from dataclasses import dataclass
+
+from ..options import Options
 from ..outcome import BadUsage
-from .base import Null, Stage, StageOptions
+from .base import Stage
 from .custom import Custom
 
+_STAGES = {
+    "verify": "verify:Verify",
+    "spectrum": "spectrum:Spectrum",
+    "record": "record:Record",
+    "cat": "cat:Cat",
+    "null": "base:Null",
+}
 
-def make_stage(spec: str, options: StageOptions) -> Stage:
-    if spec == "spectrum":
-        from .spectrum import Spectrum
 
-        return Spectrum(options)
-    if spec not in ("verify", "record", "null") and ":" not in spec:
-        raise BadUsage(
-            f"there is no stage {spec!r}. Use verify, spectrum, record, null or module:callable."
-        )
-    for option in ("nfft", "interval") if spec == "record" else ("output", "nfft", "interval"):
-        if getattr(options, option) is not None:
-            raise BadUsage(f"stage {spec} has no use for --{option}. Leave it out.")
-    if spec == "record":
-        from .record import Record
+@dataclass(frozen=True)
+class _Harmless:
+    """Every stage accepts it, so that one setting can serve several consumers."""
 
-        return Record(options)
-    if spec == "verify":
-        from .verify import Verify
+    overwrite: bool = False
 
-        return Verify()
-    return Null() if spec == "null" else Custom(spec)
+
+def make_stage(spec: str, options: Options) -> Stage:
+    options.take(_Harmless)
+    if ":" in spec:
+        options.refuse_the_rest(f"stage {spec}")
+        return Custom(spec)
+    if spec not in _STAGES:
+        raise BadUsage(f"there is no stage {spec!r}. Use {', '.join(_STAGES)} or module:callable.")
+    kind = pkgutil.resolve_name(f"{__name__}.{_STAGES[spec]}")
+    own = [options.take(kind.takes)] if kind.takes else []
+    options.refuse_the_rest(f"stage {spec}")
+    stage: Stage = kind(*own)
+    return stage

@@ -1,7 +1,6 @@
 """What the consumer expects of a stage."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from typing import ClassVar
 
 import ipcpipe
 
@@ -11,16 +10,11 @@ DEFAULT_NFFT = 1024
 MAX_NFFT = 1 << 24
 
 
-@dataclass(frozen=True)
-class StageOptions:
-    output: Path | None = None
-    overwrite: bool = False
-    nfft: int | None = None
-    interval: float | None = None
-
-
 class Stage:
     """Making one checks all that can be checked, before any seat is taken."""
+
+    takes: ClassVar[type | None] = None
+    """A dataclass of its options, which `__init__` is then given."""
 
     def __init__(self) -> None:
         self.summary: Summary = {}

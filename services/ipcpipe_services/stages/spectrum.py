@@ -2,6 +2,8 @@
 
 import math
 import time
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -9,7 +11,7 @@ import ipcpipe
 
 from ..outcome import BadUsage, Failure
 from ..terminal import log
-from .base import DEFAULT_NFFT, Stage, StageOptions
+from .base import DEFAULT_NFFT, Stage
 from .ring_samples import holds_pairs, sample_rate_of
 from .spectrum_output import SpectrumOutput
 from .welch import CpuEngine, Engine, Plan, Welch
@@ -17,8 +19,18 @@ from .welch import CpuEngine, Engine, Plan, Welch
 _MAX_BINS = 1 << 26
 
 
+@dataclass(frozen=True)
+class SpectrumOptions:
+    output: Path | None = None
+    overwrite: bool = False
+    nfft: int | None = None
+    interval: float | None = None
+
+
 class Spectrum(Stage):
-    def __init__(self, options: StageOptions) -> None:
+    takes = SpectrumOptions
+
+    def __init__(self, options: SpectrumOptions) -> None:
         super().__init__()
         if options.interval is not None and options.output is None:
             raise BadUsage("--interval replaces the output as it runs, so give --output too.")

@@ -2,11 +2,13 @@
 
 from typing import Any
 
-DECLARATION = {"name": "ipcpipe", "version": "1.0.0", "optional": True}
+DECLARATION = {"name": "ipcpipe", "version": "1.1.0", "optional": True}
 
 ROWS = "ipcpipe:rows"  # Global: how many rows were completely written.
 METADATA = "ipcpipe:metadata"  # Global: the ring's metadata that SigMF has no key for.
 DROPPED_ROWS = "ipcpipe:dropped_rows"  # First capture: a drop before the first row.
+RESTARTED = "ipcpipe:restarted"  # Capture: the sender, writer or recorder had started again.
+BLOCK_METADATA = "ipcpipe:block_metadata"  # Annotation: what the writer said of these rows.
 MISSING_ROWS = "ipcpipe:missing_rows"  # PARTLY_ZERO_FILLED annotation: how many.
 
 ZERO_FILLED = "zero-filled"

@@ -1,11 +1,11 @@
-"""Reading a SigMF recording: a .sigmf-meta file and its dataset."""
+"""Reading a SigMF recording: what its metadata says of its dataset."""
 
 import hashlib
 import json
 import math
 import threading
+from dataclasses import replace
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 from ...outcome import Failure
@@ -14,39 +14,43 @@ from ...source import Output
 from ...stopping import POLL_SECONDS
 from ...terminal import log
 from ...timestamps import parse_time
+from ..marks import Mark
 from ..recording import Recording, Span, whole_rows
 from ..zero_fills import ZeroFill
 from . import extension
+from .parts import Archive, Pair, Part
 
-_MAX_META_BYTES = 256 << 20
+_HASH_STEP = 1 << 20
 
 
 class SigmfRecording(Recording):
-    def __init__(self, named: Path) -> None:
-        self._meta_path = _sibling(named, ".sigmf-meta")
+    def __init__(self, parts: Pair | Archive, ignore_extensions: bool) -> None:
+        self._meta = meta = parts.meta
         try:
-            document = _load(self._meta_path)
+            document = meta.as_json()
+            if "collection" in document:
+                raise Failure(f"{meta.name} is a SigMF collection. Name one of its recordings.")
             header, captures = document["global"], document.get("captures") or [{}]
+            if not ignore_extensions:
+                _refuse_required_extensions(meta, header.get("core:extensions") or [])
             info = _stream_info(header, captures[0])
-            dataset = header.get("core:dataset")
-            path = named.with_name(dataset) if dataset else _sibling(named, ".sigmf-data")
-            if not path.is_file():
-                raise Failure(f"{path} is not a file. Keep both files of a recording together.")
-            nbytes = path.stat().st_size - _count(header, "core:trailing_bytes")
+            self._data = data = parts.dataset(header.get("core:dataset"))
+            nbytes = data.nbytes - _count(header, "core:trailing_bytes")
             if extension.ROWS in header:
-                nbytes = _recorded_bytes(path, nbytes, _count(header, extension.ROWS), info)
+                nbytes = _recorded_bytes(data, nbytes, _count(header, extension.ROWS), info)
             first_index = _count(header, "core:offset")
-            spans = _spans(path, nbytes, info, captures, first_index)
+            spans = _spans(replace(data, nbytes=nbytes), info, captures, first_index)
             annotations = [a for a in document.get("annotations") or [] if isinstance(a, dict)]
             zero_fills = _zero_fills(annotations, first_index)
+            self.marks = _marks(captures, annotations, first_index)
             if extension.ROWS not in header:
-                _warn_if_beyond(path, annotations, first_index + sum(span.rows for span in spans))
+                _warn_if_beyond(data, annotations, first_index + sum(span.rows for span in spans))
         except KeyError as error:
-            raise Failure(f"{self._meta_path} has no {error}, which SigMF requires.") from None
+            raise Failure(f"{meta.name} has no {error}, which SigMF requires.") from None
         except (ValueError, TypeError, AttributeError, RecursionError, OverflowError) as error:
             cause = str(error).rstrip(".")
-            raise Failure(f"{self._meta_path} is not valid SigMF: {cause}. Correct it.") from None
-        super().__init__(path, info, spans, zero_fills)
+            raise Failure(f"{meta.name} is not valid SigMF: {cause}. Correct it.") from None
+        super().__init__(data.path, info, spans, zero_fills)
         self._checksum = str(header.get("core:sha512") or "").lower()
         self._found_checksum = ""
         self._hashing = threading.Thread(target=self._hash, daemon=True)
@@ -54,8 +58,12 @@ class SigmfRecording(Recording):
             self._hashing.start()
 
     def _hash(self) -> None:
-        with self.path.open("rb") as file:
-            self._found_checksum = hashlib.file_digest(file, "sha512").hexdigest()
+        digest = hashlib.sha512()
+        with self._data.path.open("rb") as file:
+            file.seek(self._data.start)
+            for left in range(self._data.nbytes, 0, -_HASH_STEP):
+                digest.update(file.read(min(left, _HASH_STEP)))
+        self._found_checksum = digest.hexdigest()
 
     def check_whole(self, output: Output) -> None:
         while self._hashing.is_alive():
@@ -64,30 +72,23 @@ class SigmfRecording(Recording):
             self._hashing.join(POLL_SECONDS)
         if self._found_checksum != self._checksum:
             raise Failure(
-                f"{self.path} does not match core:sha512 in {self._meta_path.name}: it is "
+                f"{self._data.name} does not match core:sha512 in {self._meta.name}: it is "
                 "truncated or altered. Copy it again, or remove that key to use it as it is."
             )
 
 
-def _sibling(named: Path, suffix: str) -> Path:
-    """The other file of the pair, in whatever letter case it was saved."""
-    wanted = named.with_suffix(suffix)
-    if wanted.exists():
-        return wanted
-    matches = [path for path in named.parent.iterdir() if path.name.lower() == wanted.name.lower()]
-    if len(matches) != 1:
-        raise Failure(f"{wanted} is missing. Keep both files of a SigMF recording together.")
-    return matches[0]
-
-
-def _load(path: Path) -> Any:
-    if path.stat().st_size > _MAX_META_BYTES:
-        raise ValueError(f"it is larger than the limit of {_MAX_META_BYTES >> 20} MiB")
-    raw = path.read_bytes()
-    try:
-        return json.loads(raw)  # It tells UTF-8 from UTF-16, and passes over a byte-order mark.
-    except UnicodeDecodeError:
-        return json.loads(raw.decode("cp1252", "replace"))
+def _refuse_required_extensions(meta: Part, declared: Any) -> None:
+    if isinstance(declared, dict):  # Before SigMF 1.0: a version, or the word "optional".
+        required = [name for name, version in declared.items() if version != "optional"]
+    else:
+        entries = (each for each in declared if isinstance(each, dict))
+        required = [each.get("name") for each in entries if each.get("optional") is False]
+    if unknown := [name for name in required if name != extension.DECLARATION["name"]]:
+        raise Failure(
+            f"{meta.name} requires the SigMF extension {unknown[0]!r}, which ipcpipe does not "
+            "know. If that does not change what the samples mean, give --file-format "
+            "sigmf:extensions=ignore."
+        )
 
 
 def _stream_info(header: dict[str, Any], first_capture: dict[str, Any]) -> StreamInfo:
@@ -102,24 +103,24 @@ def _stream_info(header: dict[str, Any], first_capture: dict[str, Any]) -> Strea
     return StreamInfo(SampleFormat.parse(header["core:datatype"]), channels, rate, extras)
 
 
-def _recorded_bytes(path: Path, nbytes: int, rows: int, info: StreamInfo) -> int:
+def _recorded_bytes(data: Part, nbytes: int, rows: int, info: StreamInfo) -> int:
     expected = rows * info.row_bytes
     if nbytes < expected:
         raise Failure(
-            f"{path} is truncated: it has {nbytes:,} of the {expected:,} bytes that were "
+            f"{data.name} is truncated: it has {nbytes:,} of the {expected:,} bytes that were "
             f"recorded. Copy it again, or remove {extension.ROWS} to use it as it is."
         )
     if nbytes > expected:
         log.warning(
             "leaving out the last %d bytes of %s, which its recorder had not finished writing. "
             "To send them, remove %s",
-            *(nbytes - expected, path, extension.ROWS),
+            *(nbytes - expected, data.name, extension.ROWS),
         )
     return expected
 
 
 def _spans(
-    path: Path, nbytes: int, info: StreamInfo, captures: list[dict[str, Any]], first_index: int
+    data: Part, info: StreamInfo, captures: list[dict[str, Any]], first_index: int
 ) -> list[Span]:
     starts = [_count(capture, "core:sample_start", first_index) for capture in captures]
     if starts[0] >= first_index:  # Writers differ on whether core:offset is included.
@@ -127,15 +128,15 @@ def _spans(
     if starts[0]:
         starts, captures = [0, *starts], [{}, *captures]
     headers = [_count(capture, "core:header_bytes") for capture in captures]
-    total = whole_rows(path, max(0, nbytes - sum(headers)), info)
+    total = whole_rows(data.path, max(0, data.nbytes - sum(headers)), info)
     if starts != sorted(starts):
         raise ValueError("its captures are not in order of core:sample_start")
-    if starts[-1] > total or nbytes < sum(headers):
+    if starts[-1] > total or data.nbytes < sum(headers):
         raise Failure(
-            f"{path} is truncated: it has {total:,} rows, and its last capture starts at row "
+            f"{data.name} is truncated: it has {total:,} rows, and its last capture starts at row "
             f"{starts[-1]:,}. Copy it again."
         )
-    spans, position = [], 0
+    spans, position = [], data.start
     first_drop = _count(captures[0], extension.DROPPED_ROWS)
     next_index = _count(captures[0], "core:global_index", first_drop) - first_drop
     ends = [*starts[1:], total]
@@ -158,12 +159,14 @@ def _spans(
     return spans
 
 
-def _warn_if_beyond(path: Path, annotations: list[dict[str, Any]], end: int) -> None:
+def _warn_if_beyond(data: Part, annotations: list[dict[str, Any]], end: int) -> None:
     """Only a warning, as in SigMF's own library: the annotation may be what is wrong."""
     for annotation in annotations:
         extent = [annotation.get(key) for key in ("core:sample_start", "core:sample_count")]
         if sum(value for value in extent if isinstance(value, int)) > end:
-            log.warning("%s ends before an annotation does. If it was cut, copy it again", path)
+            log.warning(
+                "%s ends before an annotation does. If it was cut, copy it again", data.name
+            )
             return
 
 
@@ -184,6 +187,21 @@ def _zero_fills(annotations: list[dict[str, Any]], first_index: int) -> list[Zer
     if any(before.end > after.start for before, after in pairwise(fills)):
         raise ValueError("its zero-filled annotations overlap")
     return fills
+
+
+def _marks(
+    captures: list[dict[str, Any]], annotations: list[dict[str, Any]], first_index: int
+) -> list[Mark]:
+    def row_of(entry: dict[str, Any]) -> int:
+        return max(0, _count(entry, "core:sample_start") - first_index)
+
+    marks = [Mark(row_of(c), restarted=True) for c in captures if c.get(extension.RESTARTED)]
+    for annotation in annotations:
+        if metadata := dict(annotation.get(extension.BLOCK_METADATA, {})):
+            json.dumps(metadata, allow_nan=False, ensure_ascii=False).encode()
+            rows = _count(annotation, "core:sample_count")
+            marks.append(Mark(row_of(annotation), rows, metadata=metadata))
+    return sorted(marks, key=lambda mark: mark.row)
 
 
 def _number(fields: dict[str, Any], key: str) -> float | None:

@@ -1,0 +1,111 @@
+"""Replaying a file with its marks put back on the blocks."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ..outcome import Summary
+from ..samples import MAX_BLOCK_METADATA_BYTES, RESTARTED
+from ..source import Output, Relay, Rows, Source
+from ..terminal import log
+from ..timestamps import parse_time
+from .marks import Mark, marks_path, read_marks
+
+
+def with_marks_beside(source: Source, recording: Path) -> Source:
+    path = marks_path(recording)
+    if not path.is_file() or not (count := sum(1 for _ in read_marks(path))):
+        return source
+    log.info("following the marks in %s: %d", path, count)
+    return Marked(source, read_marks(path))
+
+
+class Marked(Source):
+    def __init__(self, source: Source, marks: Iterable[Mark]) -> None:
+        """The marks are in order of their rows."""
+        self._source, self._marks = source, marks
+        self.info, self.default_readers = source.info, source.default_readers
+
+    def run(self, output: Output) -> None:
+        marking = _Marking(output, self._marks)
+        self._source.run(marking)
+        marking.catch_up()
+
+    def summary(self) -> Summary:
+        return self._source.summary()
+
+    def close(self) -> None:
+        self._source.close()
+
+
+class _Marking(Relay):
+    """A block ends wherever a mark starts or ends, so each mark covers all of it or none."""
+
+    def __init__(self, output: Output, marks: Iterable[Mark]) -> None:
+        super().__init__(output)
+        self._marks = iter(marks)
+        self._next = next(self._marks, None)
+        self._covering: list[Mark] = []
+        self._row = 0
+        self._restarted = False
+        self._tuning: dict[str, Any] = {}
+        self._marked_time: int | None = None  # Of the next block.
+        self._shift = 0  # From the times that the file's header gives.
+
+    def catch_up(self) -> None:
+        while (mark := self._next) and mark.row <= self._row and not self.is_finished:
+            self._next = next(self._marks, None)
+            self._restarted |= bool(mark.restarted)
+            if mark.frequency is not None:
+                self._tuning = {"frequency": mark.frequency}
+            if mark.time is not None:
+                self._marked_time = parse_time(mark.time)
+            if mark.dropped_rows:
+                self.skip(mark.dropped_rows)
+            if mark.rows:
+                self._covering.append(mark)
+            elif mark.metadata and self._output.claim() is not None:
+                self._output.publish(0, metadata=mark.metadata)
+
+    def claim(self) -> Rows | None:
+        self.catch_up()
+        block = self._output.claim()
+        edges = [mark.row + mark.rows for mark in self._covering]
+        edges += [self._next.row] if self._next else []
+        return block[: min(edges) - self._row] if edges and block is not None else block
+
+    def publish(
+        self,
+        rows: int,
+        *,
+        missing_rows: int = 0,
+        time_ns: int | None = None,
+        metadata: dict[str, Any] | None = None,
+    ) -> None:
+        metadata = (metadata or {}) | self._tuning
+        for mark in self._covering if rows else ():
+            metadata |= mark.metadata or {}
+            if mark.missing_rows == mark.rows:
+                missing_rows, metadata["missing"] = rows, [[0, rows]]
+            elif mark.missing_rows:  # Nothing says which they are, so the first blocks get them.
+                missing_rows = max(0, min(rows, mark.missing_rows - (self._row - mark.row)))
+        if time_ns is not None:
+            if self._marked_time is not None:
+                self._shift = self._marked_time - time_ns
+            time_ns += self._shift
+        time_ns, self._marked_time = self._marked_time or time_ns, None
+        if self._restarted and rows:
+            metadata[RESTARTED], self._restarted = True, False
+        if self._covering and _json_bytes(metadata) > MAX_BLOCK_METADATA_BYTES:
+            # The block fitted when it was recorded, so these two were not on it then.
+            metadata.pop("frequency", None)
+            if _json_bytes(metadata) > MAX_BLOCK_METADATA_BYTES:
+                metadata.pop("missing", None)
+        self._row += rows
+        self._covering = [mark for mark in self._covering if mark.row + mark.rows > self._row]
+        self._output.publish(rows, missing_rows=missing_rows, time_ns=time_ns, metadata=metadata)
+
+
+def _json_bytes(metadata: dict[str, Any]) -> int:
+    return len(json.dumps(metadata, separators=(",", ":"), ensure_ascii=False).encode())

@@ -1,0 +1,156 @@
+"""Turning what blocks say about the stream into captures, zero-fills and metadata."""
+
+from dataclasses import replace
+from typing import Any
+
+import ipcpipe
+
+from ...formats.writing import Capture, Piece
+from ...formats.zero_fills import ZeroFill
+from ...samples import LIVE, MAX_HERTZ, RESTARTED, TIME_JITTER, StreamInfo
+from ...terminal import log
+from .jumps import JumpFinder, Step
+
+_OUR_KEYS = ("frequency", "missing", RESTARTED)
+
+
+class Timeline:
+    """An index counts the stream's rows, lost ones too, and runs on across restarts."""
+
+    def __init__(self, reader: ipcpipe.Reader, info: StreamInfo) -> None:
+        self.index = 0  # Of the last block's first row.
+        self.stamp_ns = 0  # That block's time, or else the time of its publish.
+        self._reader, self._rate = reader, info.sample_rate
+        self._dtype, self._shape = info.dtype, (-1, *info.row_shape)
+        self._writer_start = 0  # The index of this writer's offset 0.
+        self._stream_end = 0
+        self._recorded_end: int | None = None
+        self._dropped_rows = 0  # The reader's total, as of the last block.
+        self._capture = Capture(0)
+        self._must_capture = self._restarted = self._was_known = False
+        self._time_ns: int | None = None
+        self._warnings: set[str] = set()
+        self._meet_writer()
+
+    def follow(self, block: ipcpipe.ReadBlock) -> Piece:
+        metadata, rows = block.metadata, block.rows
+        if block.restarted:
+            last_drop = 0 if block.skipped_blocks else self._new_drops() - block.dropped_rows
+            self._writer_start = self._stream_end + last_drop
+            self._meet_writer()
+        if block.restarted or metadata.get(RESTARTED):
+            self._restarted = True
+        if "frequency" in metadata:
+            self._frequency = self._checked(metadata["frequency"])
+        self._must_capture |= bool(block.skipped_blocks)
+        self.index = self._writer_start + block.offset
+        self._stream_end = self.index + rows
+        self._dropped_rows = self._reader.totals.dropped_rows
+        samples = block.array
+        if samples.dtype != self._dtype or samples.shape[1:] != self._shape[1:]:
+            samples = samples.reshape(-1).view(self._dtype).reshape(self._shape)
+        return Piece(
+            samples,
+            self._capture_for(block) if rows else None,
+            self._zero_fills(block) if block.missing_rows else (),
+            {key: value for key, value in metadata.items() if key not in _OUR_KEYS},
+        )
+
+    def capture_at(self, index: int) -> Capture:
+        """For a file that starts within the last block."""
+        capture = self._capture.at(index, self._rate)
+        if capture.time_ns is None and index == self.index:
+            return capture.dated(self._time_ns)
+        return capture
+
+    def last_drop(self) -> Capture | None:
+        index = self._stream_end + self._new_drops()
+        if self._recorded_end in (None, index):
+            return None
+        return Capture(index, None, self._frequency, index - (self._recorded_end or 0))
+
+    def _meet_writer(self) -> None:
+        metadata = self._reader.metadata
+        self._frequency = self._checked(metadata.get("frequency"))
+        self._is_live = metadata.get(LIVE) is True
+        jitter: Any = metadata.get(TIME_JITTER)
+        self._jitter = jitter if type(jitter) in (int, float) and 0 <= jitter < 1e9 else None
+        self._jumps = JumpFinder(self._rate, self._jitter)
+
+    def _capture_for(self, block: ipcpipe.ReadBlock) -> Capture | None:
+        recorded_end, self._recorded_end = self._recorded_end, self._stream_end
+        self.stamp_ns, is_known = block.time_ns, block.time_known
+        self._time_ns = self.stamp_ns if is_known or self._is_live else None
+        if self._restarted:
+            self._jumps, self._was_known = JumpFinder(self._rate, self._jitter), False
+        step = self._jumps.step_to(self.index, self.stamp_ns) if is_known else Step.STEADY
+        is_dated_anew = step is not Step.STEADY or (is_known and not self._was_known)
+        if not (
+            is_dated_anew
+            or self._restarted
+            or self._must_capture
+            or self.index != recorded_end
+            or self._frequency != self._capture.frequency
+        ):
+            return None
+        capture = self._capture.at(self.index, self._rate)
+        if is_dated_anew or self._restarted or recorded_end is None:
+            capture = capture.dated(self._time_ns)
+        elif self._frequency != capture.frequency:
+            capture = capture.dated(self._best_time(capture, is_known))
+        else:
+            capture = replace(capture, time_ns=self._best_time(capture, is_known))
+        if is_known:
+            self._jumps.anchor()
+        self._capture = replace(
+            capture,
+            frequency=self._frequency,
+            dropped_rows=self._dropped_rows if recorded_end is None else self.index - recorded_end,
+            restarted=self._restarted,
+            jumped=step is Step.JUMPED,
+            drifted=is_dated_anew and step is not Step.JUMPED,
+        )
+        self._must_capture = self._restarted = False
+        self._was_known |= is_known
+        return self._capture
+
+    def _best_time(self, reckoned: Capture, is_known: bool) -> int | None:
+        """The block's own, or else one counted from a known one, or else that of its publish."""
+        if is_known or not self._was_known or reckoned.time_ns is None:
+            return self._time_ns
+        return reckoned.time_ns
+
+    def _zero_fills(self, block: ipcpipe.ReadBlock) -> list[ZeroFill]:
+        pairs = block.metadata.get("missing")
+        if pairs is not None:
+            if _agree_with(block, pairs):
+                return [ZeroFill(first, first + rows) for first, rows in sorted(pairs)]
+            self._warn_once("a block's `missing` does not match missing_rows, so only that is kept")
+        return [ZeroFill(0, block.rows, block.missing_rows)]
+
+    def _new_drops(self) -> int:
+        return self._reader.totals.dropped_rows - self._dropped_rows
+
+    def _checked(self, frequency: Any) -> float | None:
+        if type(frequency) in (int, float) and abs(frequency) <= MAX_HERTZ:
+            return float(frequency)
+        if frequency is not None:
+            self._warn_once(f"a frequency is left out: it must be hertz, up to {MAX_HERTZ:g}")
+        return None
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            log.warning("%s", message)
+
+
+def _agree_with(block: ipcpipe.ReadBlock, pairs: Any) -> bool:
+    end = total = 0
+    try:
+        for first, rows in sorted(pairs):
+            if type(first) is not int or type(rows) is not int or first < end or rows < 1:
+                return False
+            end, total = first + rows, total + rows
+    except (TypeError, ValueError):
+        return False
+    return end <= block.rows and total == block.missing_rows
