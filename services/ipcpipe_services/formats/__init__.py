@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..options import Options
+from ..outcome import BadUsage
 from ..registry import Registry
 from ..source import Source
 from ..stopping import Stop
@@ -74,10 +75,17 @@ def by_name(path: Path | None) -> Format:
     return ours[-1]
 
 
-def written_suffixes() -> list[str]:
-    """The endings of the names that our own formats can record to."""
+def for_writing(path: Path) -> Format:
+    """The format that `record` gives such a name. Bare samples called x.h5 would mislead."""
+    chosen, suffix = by_name(path), path.suffix.lower()
     writers = [each for each in _ours() if type(each).encoding is not Format.encoding]
-    return [suffix for each in writers for suffix in each.suffixes]
+    suffixes = [ending for each in writers for ending in each.suffixes]
+    if suffix not in suffixes and any(type(each) is type(chosen) for each in _ours()):
+        raise BadUsage(
+            f"record writes no format with a name like {path.name}. End --output in one of "
+            f"{', '.join(suffixes)}."
+        )
+    return chosen
 
 
 def _ours() -> Iterator[Format]:

@@ -9,7 +9,7 @@ from ..samples import SampleFormat, StreamInfo
 from ..source import Source
 from ..stopping import Stop
 from ..terminal import log
-from . import written_suffixes
+from . import for_writing
 from .base import Format
 from .names import Named, log_use, read_name
 from .plain import PlainEncoding
@@ -42,17 +42,8 @@ class Raw(Format):
         named = replace(read_name(path), time_ns=None) if path else Named()
         return _describe(name, path, named, options)
 
-    def files_of(self, path: Path) -> list[Path]:
-        """It reads any name, but bare samples called x.h5 would mislead whoever finds them."""
-        if path.suffix.lower() not in self.suffixes:
-            raise BadUsage(
-                f"record writes no format with a name like {path.name}. End the name in one of "
-                f"{', '.join(written_suffixes())}."
-            )
-        return [path]
-
     def encoding(self, info: StreamInfo, path: Path) -> Encoding:
-        self.files_of(path)
+        for_writing(path)  # It reads any name, and writes only its own.
         datatype = info.format.name.replace("_be", "_le")  # A ring has the host's byte order.
         _check_name(info, datatype, path)
         if path.suffix.lower() in _UNTYPED and info.format.is_sigmf:

@@ -154,8 +154,8 @@ class Chunks:
         if self._is_tag(position):
             return
         chunk = self._at(position)
-        is_cut = self._is_familiar(position) or self._stated_end == chunk.start + chunk.size
-        if not (is_cut or left < 8 or self._length == "header"):
+        is_last = self._stated_end == chunk.start + chunk.size  # Or lies beyond the stated end.
+        if not (is_last or self._is_familiar(position) or left < 8 or self._length == "header"):
             raise Failure(
                 f"{self._path} is damaged: the {left:,} bytes after its samples, from byte "
                 f"{position:,}, are no chunk. Copy it again, or give --file-format "
