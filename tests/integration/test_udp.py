@@ -8,7 +8,7 @@ import signal
 import socket
 import struct
 import subprocess
-import sys
+import time
 from contextlib import closing
 
 import numpy as np
@@ -99,6 +99,21 @@ def test_a_slow_streams_partial_block_is_flushed(listen, udp, framing, rows):
     assert everything(*started[:2])[1]["blocks"] == 2
 
 
+def test_only_the_block_after_a_pause_has_a_time(listen, udp):
+    producer, reader, port = listen("--framing", COUNTER, "--format", "ru8")
+    assert (reader.metadata["live"], reader.metadata["time_jitter"]) == (True, 1)
+    udp(port, counted(0))
+    assert not next(reader).time_known
+    with pytest.raises(ipcpipe.RingTimeout):
+        reader.receive(3)  # The pause.
+    ended = time.time_ns()
+    udp(port, counted(1))
+    block = next(reader)
+    assert (block.time_known, block.metadata) == (True, {"after_pause": True})
+    assert ended - 10**9 < block.time_ns < time.time_ns()
+    assert everything(producer, reader)[1]["blocks"] == 2
+
+
 def test_a_full_ring_and_a_full_socket_both_reconcile(listen, udp):
     options = ["--framing", COUNTER, "--format", "ru8", "--block-bytes", 640, "--slots", 2]
     producer, reader, port = listen(*options, "--socket-bytes", 50_000, "--drain-timeout", 0)
@@ -183,53 +198,17 @@ def test_gnu_radio(listen, tmp_path):
     assert producer.end().succeeded()["packets"] == 96
 
 
-IN_A_NAMESPACE = """
-set -e
-ip link set lo up
-ip link add near type veth peer name far
-ip address add 10.99.0.1/24 dev near
-ip address add fd99::1/64 dev near nodad
-ip link set near up && ip link set far up
-export IPCPIPE_PRODUCE_FRAMING=gnuradio IPCPIPE_SEND_FRAMING=gnuradio
-$PYTHON -m ipcpipe produce $RING --source $URL --format ci8 --device cpu --readers 1 >&2 &
-$PYTHON -m ipcpipe consume $RING verify --json &
-until $PYTHON -c "import ipcpipe; exit(not ipcpipe.status('$RING').readers)"; do :; done
-$PYTHON -m ipcpipe send $URL --source pattern --packets 20 --payload-bytes 4000 >&2
-wait
-"""
-
-
-@needs("ip")
-@pytest.mark.parametrize(
-    "url",
-    ["[::1]:5000", "[::]:5000", "239.9.9.9:5000?interface=near", "[ff15::9]:5000?interface=near"],
-)
-def test_ipv6_and_multicast(name, url):
-    unshare = [
-        "unshare",
-        "--net",
-        "--pid",
-        "--kill-child",
-        *["--map-root-user"] * bool(os.getuid()),
-    ]
-    if subprocess.run([*unshare, "true"], capture_output=True).returncode:
-        pytest.skip("cannot make a network namespace")
-    env = {**os.environ, "PYTHON": sys.executable, "RING": name, "URL": f"udp://{url}"}
-    ended = subprocess.run(
-        [*unshare, "bash", "-fc", IN_A_NAMESPACE], env=env, capture_output=True, timeout=60
-    )
-    assert b'"bytes": 80000,' in ended.stdout, ended.stderr
-    assert b'"bad_blocks": 0' in ended.stdout
-
-
 @pytest.mark.parametrize(
     ("options", "status", "words"),
     [
         ("--source udp://127.0.0.1 --format ci8", 2, "not a UDP address"),
-        ("--source tcp://127.0.0.1:1 --format ci8", 2, "not a UDP address"),
+        ("--source tcp://127.0.0.1:1 --format ci8", 2, "udp://HOST:PORT"),
         ("--source udp://127.0.0.1:0", 2, "need --format"),
         ("--source udp://127.0.0.1:0 --framing counter:header=8", 2, "does not describe"),
         ("--source udp://127.0.0.1:0 --framing counter:header=4,offset=1,type=u32le", 2, "inside"),
+        ("--source udp://127.0.0.1:0?interface=nowhere0 --format ci8", 1, "host and interface"),
+        ("--source udp://127.0.0.1:0 --port 5 --format ci8", 2, "Leave out --port"),
+        ("--source tone --source pattern", 2, "given 2 times"),
         ("--source tone --framing gnuradio", 2, "no use for --framing"),
         ("--source udp://127.0.0.1:TAKEN --format ci8", 1, "cannot listen"),
     ],

@@ -96,6 +96,11 @@ def test_a_burst_that_was_held_up_is_late_and_no_restart(receive):
     assert got.counts == {"missing": 40, "late": 40}
 
 
+def test_a_stray_of_another_size_does_not_end_the_stream(receive):
+    got = receive([*good(0, 100), packet(100, WILD) + bytes(2000), *good(100)])
+    assert (got.values, got.counts) == (ALL, {"bad": 1})
+
+
 def test_the_remedies_for_packets_that_do_not_fit(receive):
     with pytest.raises(IncompleteInput, match=r"every packet was bad.*--format and --channels"):
         receive(good(), channels=3)

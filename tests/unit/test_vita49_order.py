@@ -94,6 +94,22 @@ def test_a_repeat_of_every_packet_is_no_restart_of_the_count(receive):
     assert (got.values, got.counts) == (ALL, {"duplicate": 60})
 
 
+def test_a_repeat_is_not_kept_when_the_timestamps_turn_out_frozen(receive):
+    got = receive([context(), *(data(n, row=0) for n in [0, *range(60)])])
+    assert (got.values, got.counts) == (ALL, {"duplicate": 1})
+
+
+@pytest.mark.parametrize("first", [[0, 2], [0, 2, 1]], ids=["lost", "out of order"])
+def test_the_second_packet_has_its_place_though_timestamps_are_frozen(receive, first):
+    got = receive([context(), *(data(n, row=0) for n in [*first, *range(3, 60)])])
+    assert got.values == [1, 2 * (1 in first), *ALL[2:]]
+
+
+def test_a_short_packet_lost_at_the_start_is_not_taken_for_jitter(receive):
+    got = receive([context(), data(0), *(data(n, row=n * ROWS - 6) for n in range(2, 60))])
+    assert got.blocks[0].metadata["missing"] == [[ROWS, 4]]
+
+
 def test_whole_seconds_show_an_outage_that_the_count_cannot(receive):
     sent = [data(n, clock=(1, 0), second=SECOND + 7200 * (n >= 30)) for n in range(60)]
     got = receive([context(), *sent])

@@ -99,7 +99,7 @@ class FramedIngest:
         if headers.restarted:
             sequencer.restart(clock)
         elif clock is not sequencer.clock:
-            sequencer.change_clock(clock)
+            sequencer.change_clock(clock, int(np.max(headers.steps)))
         if headers.news:
             sequencer.announce(headers.news, headers.news_from)
         lengths = packets.lengths[: len(headers.counter)]

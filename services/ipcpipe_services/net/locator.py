@@ -81,6 +81,9 @@ class Locator:
         if step == 1 and self.in_order and 2 * abs(row - top) < longest:
             self._has_jitter |= abs(row - top) > 1
             return top
+        is_early = self._placed < _PROOF and self.in_order and not self._has_jitter
+        if step > 1 and is_early and 2 < 2 * (row - top) <= longest:
+            return row  # The count shows a loss, and there is room for only a short packet.
         is_exact = self._placed >= _PROOF and not self._has_jitter
         on_grid = top + (row - top + longest // 2) // longest * longest
         if self._is_uniform:

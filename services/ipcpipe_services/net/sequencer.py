@@ -30,6 +30,7 @@ _RESTART_RUN = 8  # This many old counters that agree are a restart, and fewer a
 _SHORT_GAP = 1024  # Two packets are enough to believe in one of these.
 _LONGEST_GAP = 1 << 28  # A longer one is a restart.
 _NEWS_AHEAD = 1 << 20
+_HALF_A_COUNT = 8  # A longer step of a 4-bit count is one backwards.
 
 _MOST_ZEROS = 16 << 20  # In bytes. A longer gap is a drop.
 
@@ -112,9 +113,12 @@ class Sequencer:
         self._news_row = row
         assembler.announce(row, news)
 
-    def change_clock(self, clock: Clock) -> None:
-        """The next packet follows on."""
-        self._place_frozen()
+    def change_clock(self, clock: Clock, step: int) -> None:
+        """Only the second counter's `step` can say where the next packet goes."""
+        self._place_frozen(count_advances=step > 0)
+        if 1 < step < _HALF_A_COUNT and self._locator.anchor is not None:
+            assembler = self.assembler
+            assembler.leave_hole_to(assembler.top + (step - 1) * assembler.packet_rows)
         self._use(clock)
 
     def restart(self, clock: Clock) -> None:
@@ -133,20 +137,22 @@ class Sequencer:
         held = self._held
         # A repeat repeats its second counter too, so these follow on under a frozen timestamp.
         if len(held) > 1 and all(each.step == 1 and each.row == held[0].row for each in held):
-            self._place_frozen()
+            self._place_frozen(count_advances=True)
         self._judge_for_good()
         self._is_dated |= not self._held
         self._discard(len(self._held))
         self.assembler.flush()
 
-    def _place_frozen(self) -> None:
+    def _place_frozen(self, *, count_advances: bool) -> None:
         """A counter that froze has made the last few packets look like repeats."""
-        held, is_frozen = self._held, not self._locator.in_order
-        self._held = [each for each in held if not is_frozen or each.counter != held[-1].counter]
-        self._discard(len(self._held))
+        held, self._held = self._held, []
         for each in held:
-            if is_frozen and each.counter == held[-1].counter:
+            is_frozen = each.counter == held[-1].counter and not self._locator.in_order
+            if is_frozen and (each.step or not count_advances):
                 self.assembler.place(self.assembler.top, each.payload)
+            else:
+                self._held.append(each)
+        self._discard(len(self._held))
 
     def _use(self, clock: Clock) -> None:
         self._locator = Locator(clock, self.assembler)
