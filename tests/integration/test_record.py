@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import sigmf
 
 import ipcpipe
 from ipcpipe_services.formats.sigmf import meta_file, writing
 from ipcpipe_services.outcome import Failure
 from ipcpipe_services.stages.record import Record, RecordOptions
 from tests.support.commands import PATIENCE
+from tests.support.recording import judged
 from tests.support.replay import replay
 from tests.support.rings import wait_until
 
@@ -65,13 +65,6 @@ def record_here(name, output):
         return judged(output)
 
     return run
-
-
-def judged(path):
-    opened = sigmf.fromfile(path)
-    opened.validate()
-    sigmf.validate.validate(json.loads(path.with_suffix(".sigmf-meta").read_text()))
-    return opened
 
 
 def captures_of(opened):

@@ -11,6 +11,7 @@ from ..source import Output, Relay, Rows, Source
 from ..terminal import log
 from ..timestamps import parse_time
 from .marks import Mark, marks_path, read_marks
+from .writing import Capture
 
 
 def with_marks_beside(source: Source, recording: Path) -> Source:
@@ -28,7 +29,7 @@ class Marked(Source):
         self.info, self.default_readers = source.info, source.default_readers
 
     def run(self, output: Output) -> None:
-        marking = _Marking(output, self._marks)
+        marking = _Marking(output, self._marks, self.info.sample_rate)
         self._source.run(marking)
         marking.catch_up()
 
@@ -42,16 +43,17 @@ class Marked(Source):
 class _Marking(Relay):
     """A block ends wherever a mark starts or ends, so each mark covers all of it or none."""
 
-    def __init__(self, output: Output, marks: Iterable[Mark]) -> None:
+    def __init__(self, output: Output, marks: Iterable[Mark], sample_rate: float | None) -> None:
         super().__init__(output)
+        self._rate = sample_rate
         self._marks = iter(marks)
         self._next = next(self._marks, None)
         self._covering: list[Mark] = []
         self._row = 0
         self._restarted = False
         self._tuning: dict[str, Any] = {}
-        self._marked_time: int | None = None  # Of the next block.
-        self._shift = 0  # From the times that the file's header gives.
+        self._dated: Capture | None = None  # The last marked time, which outranks the header's.
+        self._index = 0  # It counts dropped rows too.
 
     def catch_up(self) -> None:
         while (mark := self._next) and mark.row <= self._row and not self.is_finished:
@@ -59,10 +61,11 @@ class _Marking(Relay):
             self._restarted |= bool(mark.restarted)
             if mark.frequency is not None:
                 self._tuning = {"frequency": mark.frequency}
-            if mark.time is not None:
-                self._marked_time = parse_time(mark.time)
             if mark.dropped_rows:
                 self.skip(mark.dropped_rows)
+                self._index += mark.dropped_rows
+            if mark.time is not None:
+                self._dated = Capture(self._index, parse_time(mark.time))
             if mark.rows:
                 self._covering.append(mark)
             elif mark.metadata and self._output.claim() is not None:
@@ -90,11 +93,10 @@ class _Marking(Relay):
                 missing_rows, metadata["missing"] = rows, [[0, rows]]
             elif mark.missing_rows:  # Nothing says which they are, so the first blocks get them.
                 missing_rows = max(0, min(rows, mark.missing_rows - (self._row - mark.row)))
-        if time_ns is not None:
-            if self._marked_time is not None:
-                self._shift = self._marked_time - time_ns
-            time_ns += self._shift
-        time_ns, self._marked_time = self._marked_time or time_ns, None
+        if (dated := self._dated) is not None:
+            here = dated if dated.index == self._index else dated.at(self._index, self._rate)
+            time_ns = here.time_ns if abs(here.time_ns or 0) < 2**63 else None
+        self._index += rows
         if self._restarted and rows:
             metadata[RESTARTED], self._restarted = True, False
         if self._covering and _json_bytes(metadata) > MAX_BLOCK_METADATA_BYTES:
