@@ -86,17 +86,17 @@ class _GapWarnings:
             if not self._unreported:
                 self._first_byte = written
             self._unreported += {
-                "dropped rows (left out)": block.dropped_rows,
-                "skipped blocks (left out)": block.skipped_blocks,
-                "missing rows (zeros)": block.missing_rows,
-                "restarts (time unknown)": int(restarted),
+                "rows dropped": block.dropped_rows,
+                "blocks skipped": block.skipped_blocks,
+                "rows filled with zeros": block.missing_rows,
+                "restarts": int(restarted),
             }
         if self._unreported and time.monotonic() - self._last_warning >= _WARNING_SECONDS:
             self.flush()
 
     def flush(self) -> None:
         if self._unreported:
-            counts = ", ".join(f"{count:,} {what}" for what, count in self._unreported.items())
+            counts = ", ".join(f"{what} {count:,}" for what, count in self._unreported.items())
             log.warning("the output has gaps from byte %d on: %s", self._first_byte, counts)
             self._unreported.clear()
             self._last_warning = time.monotonic()
