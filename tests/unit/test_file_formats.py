@@ -1,12 +1,10 @@
-""".npy, WAV and DADA files, clean, as users save them, faulty and fuzzed."""
+""".npy, DADA and SigMF files, clean, as users save them, faulty and fuzzed."""
 
 import io
 import json
-import struct
 
 import numpy as np
 import pytest
-import soundfile
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -32,20 +30,6 @@ def npy(array, version=None):
     file = io.BytesIO()
     np.lib.format.write_array(file, array, version)
     return file.getvalue()
-
-
-def chunk(name, body, size=None, pad=True):
-    header = struct.pack("<4sI", name, len(body) if size is None else size)
-    return header + body + bytes(len(body) % 2 * pad)
-
-
-def wav(*chunks, magic=b"RIFF"):
-    return chunk(magic, b"WAVE" + b"".join(chunks), pad=False)
-
-
-FMT = chunk(b"fmt ", struct.pack("<HHIIHH", 1, 2, 1000, 4000, 4, 16))
-DATA = chunk(b"data", SAMPLES)
-AUXI = chunk(b"auxi", struct.pack("<8H16xI", 2024, 2, 4, 29, 1, 2, 3, 450, 7_100_000) + bytes(32))
 
 
 def dada(edit=str, data=SAMPLES, **changes):
@@ -82,57 +66,6 @@ def test_two_columns_are_not_silently_taken_for_channels_or_for_iq(read, caplog,
     np.testing.assert_array_equal(found[:, 0], pairs[:, 0] + 1j * pairs[:, 1])
 
 
-@pytest.mark.parametrize("container", ["WAV", "WAVEX", "RF64"])
-@pytest.mark.parametrize("channels", [1, 2, 3])
-@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE"])
-def test_wav_as_libsndfile_writes_it(name, tmp_path, container, channels, subtype):
-    path = tmp_path / "x.WAV"
-    written = np.random.default_rng(1).uniform(-1, 1, (37, channels))
-    soundfile.write(path, written, 48000, subtype, format=container)
-    found = replay(name, path)
-    assert found.metadata["sample_rate"] == 48000
-    assert found.metadata["datatype"][0] == ("c" if channels == 2 else "r")
-    values = found.samples.view(found.samples.real.dtype).reshape(37, channels).astype(float)
-    if "PCM" in subtype:
-        values = values / 2 ** (int(subtype[4:].lstrip("U")) - 1) - ("U" in subtype)
-    np.testing.assert_array_equal(values, soundfile.read(path, always_2d=True)[0])
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        wav(chunk(b"JUNK", b"odd"), FMT, AUXI, DATA, chunk(b"LIST", b"INFOx")),
-        wav(chunk(b"bext", b"odd", pad=False), FMT, DATA, AUXI),
-        wav(b"FMT " + FMT[4:], AUXI, b"DATA" + DATA[4:], magic=b"riff"),
-        wav(FMT, AUXI, DATA) + b"TAG" + bytes(125),
-        wav(FMT, AUXI, DATA) + b"ID3\4\0\0\0\0\1\2" + bytes(130),
-        wav(FMT, AUXI, chunk(b"data", SAMPLES, 0xFFFFFFFF)),
-        wav(FMT, AUXI, chunk(b"data", SAMPLES, 0)),
-    ],
-    ids=["extra", "unpadded", "case", "id3v1", "id3v2", "piped", "unfinished"],
-)
-def test_wav_as_recorders_save_it(read, content):
-    found = read("x.wav", content)
-    assert found.samples.tobytes() == SAMPLES
-    assert found.metadata["frequency"] == 7_100_000
-    start = parse_time("2024-02-29T01:02:03.45")
-    assert [block.time_ns - start for block in found.blocks[:2]] == [0, 16_000_000]
-
-
-def test_wav_with_xml_in_auxi_and_two_real_channels(read):
-    auxi = chunk(b"auxi", '<?xml?><Definition RadioCenterFreq="5000"/>'.encode("utf-16"))
-    found = read("x.wav", wav(FMT, auxi, DATA), "ri16_le")
-    assert (found.metadata["frequency"], found.samples.shape) == (5000, (60, 2))
-
-
-def test_rf64_beyond_4_gib_is_streamed(name, tmp_path):
-    ds64 = chunk(b"ds64", struct.pack("<QQQI", 0, 5 << 30, 0, 0))
-    with (tmp_path / "x.wav").open("wb") as file:
-        file.write(wav(ds64, FMT, chunk(b"data", SAMPLES, 0xFFFFFFFF), magic=b"RF64"))
-        file.truncate(file.tell() - len(SAMPLES) + (5 << 30))
-    assert replay(name, tmp_path / "x.wav", slots=4).samples.tobytes().startswith(SAMPLES)
-
-
 @pytest.mark.parametrize(
     "edit",
     [
@@ -162,13 +95,6 @@ FAULTS = [
     ("npy", npy(np.array([None])), "object.*astype"),
     ("npy", npy(VALUES.reshape(2, 3, 20)), "has the shape"),
     ("npy", SAMPLES, "not a .npy file"),
-    ("wav", SAMPLES, "does not start as"),
-    ("wav", wav(FMT, chunk(b"data", SAMPLES, 40)), "more samples than its header says"),
-    ("wav", wav(FMT, DATA) * 2, "after its samples"),
-    ("wav", wav(FMT, DATA, DATA), "after its samples"),
-    ("wav", wav(FMT, chunk(b"data", SAMPLES[:-2])), "2 bytes into a row"),
-    ("wav", wav(DATA), "no fmt chunk"),
-    ("wav", wav(FMT[:8] + b"\7" + FMT[9:], DATA), "compressed"),
     ("dada", dada(data=SAMPLES[:-8]), "truncated, or the last"),
     ("dada", dada(data=SAMPLES * 2), "joined"),
     ("dada", dada(data=SAMPLES[:-1], FILE_SIZE=None), "last whole row"),
@@ -189,7 +115,7 @@ def test_a_faulty_file_is_refused_with_its_cause(read, suffix, content, words):
         read(f"x.{suffix}", content)
 
 
-CLEAN = {"x.npy": npy(VALUES.reshape(-1, 3)), "x.wav": wav(FMT, AUXI, DATA), "x.dada": dada()}
+CLEAN = {"x.npy": npy(VALUES.reshape(-1, 3)), "x.dada": dada()}
 
 
 @pytest.mark.parametrize("filename", CLEAN)
