@@ -82,6 +82,11 @@ def test_a_name_that_gives_no_datatype_needs_a_format(read):
     assert read("x.bin", format="ci16_le").samples.tobytes() == SAMPLES
 
 
+def test_an_empty_file_is_not_passed_over_in_silence(read, caplog):
+    assert read("x.cu8", b"").totals.rows == 0
+    assert "has no samples" in caplog.text
+
+
 def test_part_of_a_row_is_refused_until_it_is_cut_off(read, name, tmp_path):
     with pytest.raises(Failure, match="truncate -s -3"):
         read("x.cs16", SAMPLES[:-1])

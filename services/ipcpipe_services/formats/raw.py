@@ -35,6 +35,8 @@ class Raw(Format):
         named = read_name(path)
         info = _describe(str(path), path, named, options)
         rows = whole_rows(path, path.stat().st_size, info)
+        if not rows:
+            log.warning("%s has no samples", path)
         return Recording(path, info, [Span(0, rows, time_ns=named.time_ns, metadata=info.extras)])
 
     def describe_pipe(self, name: str, path: Path | None, options: Options) -> StreamInfo:
