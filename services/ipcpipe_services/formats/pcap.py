@@ -14,9 +14,9 @@ class Pcap(Format):
     suffixes = (".pcap", ".pcapng")
 
     def __init__(self, repeats: str = "auto") -> None:
-        if repeats not in ("auto", "drop"):
-            raise ValueError("repeats is auto or drop")
-        self._drop_repeats = repeats == "drop"
+        if repeats not in ("auto", "drop", "keep"):
+            raise ValueError("repeats is auto, drop or keep")
+        self._repeats = repeats
 
     def recognise(self, head: bytes, path: Path | None) -> str | None:
         return "a packet capture" if is_capture(head) else None
@@ -30,4 +30,4 @@ class Pcap(Format):
                     f"{path} does not start as a capture does. Save it with `tcpdump -w FILE`, "
                     "and not from what tcpdump prints."
                 )
-        return CaptureSource(path, options, stop, drop_repeats=self._drop_repeats)
+        return CaptureSource(path, options, stop, self._repeats)

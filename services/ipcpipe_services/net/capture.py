@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..outcome import Failure
 from ..stopping import Stop
-from .capture_copies import Places, without_copied_fragments
+from .capture_copies import Places, mark_copied_fragments
 from .capture_file import frames
 from .capture_fragments import UDP_HEADER, Datagram, port_and_length, reassembled
 from .capture_links import LINKS, Piece, piece_in
@@ -22,8 +22,8 @@ class Capture:
     ) -> None:
         self.path, self._port, self.stop = path, port, stop
         self._size = path.stat().st_size
+        self.copies = 0  # Datagrams left out of the latest reading.
         self.places = Places(list(islice(self._sightings(), _FIRST_LOOK)), drop_repeats)
-        self.copies = 0  # In the latest reading.
 
     def __iter__(self) -> Iterator[Datagram]:
         self.copies = 0
@@ -33,9 +33,16 @@ class Capture:
                 yield datagram
 
     def _sightings(self) -> Iterator[Datagram]:
-        for datagram in reassembled(without_copied_fragments(self._pieces())):
+        for datagram in reassembled(self._new_pieces()):
             if datagram.ports and (self._port is None or self._port in datagram.ports):
                 yield datagram
+
+    def _new_pieces(self) -> Iterator[Piece]:
+        for piece, is_copy in mark_copied_fragments(self._pieces()):
+            if not is_copy:
+                yield piece
+            elif (header := port_and_length(piece)) and self._port in (None, header[0]):
+                self.copies += 1
 
     def _pieces(self) -> Iterator[Piece]:
         for frame in frames(self.path, self._size, self.stop):

@@ -2,10 +2,10 @@
 
 import struct
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from .capture_links import Piece
+from .capture_links import Piece, Place
 
 UDP_HEADER = 8
 _WINDOW = 256  # Datagrams that may begin while one waits for a fragment.
@@ -14,7 +14,7 @@ _MOST_ROUTES, _MOST_PORTS = 4096, 16
 
 
 class Datagram(NamedTuple):
-    place: Hashable
+    place: Place
     addresses: bytes
     ip_id: int
     ports: frozenset[int]  # Its destination. If its first fragment is lost, those it may have had.

@@ -13,10 +13,19 @@ LINKS = {_ETHERNET, _ANY, _ANY_2, *_BARE_IP_AT}
 _LOWEST_ETHERTYPE = b"\x06\x00"
 
 
+class Place(NamedTuple):
+    """Where on its way a packet was seen, as far as the capture tells."""
+
+    interface: int
+    details: Hashable  # The direction and the VLAN.
+    hops: int
+    may_be_several: bool  # The first form of Linux's "any" does not say which interface.
+
+
 class Piece(NamedTuple):
     """An IP packet. Its `data` is the part of a datagram, header and all, from `offset` on."""
 
-    place: Hashable  # Where on its way it was seen: interface, direction, VLAN and hop.
+    place: Place
     addresses: bytes  # The source's, then the destination's.
     ip_id: int  # IPv6 gives one only to fragments.
     offset: int
@@ -31,7 +40,7 @@ class Piece(NamedTuple):
 
 def piece_in(frame: Frame) -> Piece | None:
     try:
-        packet, place = _unwrapped(frame.link, frame.data)
+        packet, details = _unwrapped(frame.link, frame.data)
     except Exception:  # dpkt raises all sorts on other protocols' frames, and those are not ours.
         return None
     if not isinstance(packet, dpkt.ip.IP | dpkt.ip6.IP6) or getattr(packet, "p", None) != 17:
@@ -45,25 +54,26 @@ def piece_in(frame: Frame) -> Piece | None:
         length = packet.plen - sum(each.length for each in packet.all_extension_headers)
         if (header := packet.extension_hdrs.get(dpkt.ip.IP_PROTO_FRAGMENT)) is not None:
             ip_id, offset, more = header.id, header.frag_off, header.m_flag
-    where, addresses = (frame.interface, place, hops), packet.src + packet.dst
-    return Piece(where, addresses, ip_id, 8 * offset, not more, bytes(packet.data), length)
+    place = Place(frame.interface, details, hops, frame.link == _ANY)
+    addresses = packet.src + packet.dst
+    return Piece(place, addresses, ip_id, 8 * offset, not more, bytes(packet.data), length)
 
 
 def _unwrapped(link: int, data: bytes) -> tuple[Any, Hashable]:
     if link in _BARE_IP_AT:
         return _bare_ip(data[_BARE_IP_AT[link] :]), None
-    place = b""
+    details = b""
     if link != _ETHERNET:
         # Linux's "any" device gives the direction and, in its second form, the interface.
         if link == _ANY:
-            place, kind, data = data[:4], data[14:16], data[16:]
+            details, kind, data = data[:4], data[14:16], data[16:]
         else:
-            place, kind, data = data[4:11], data[:2], data[20:]
+            details, kind, data = data[4:11], data[:2], data[20:]
         if kind < _LOWEST_ETHERTYPE:
-            return _bare_ip(data), place
+            return _bare_ip(data), details
         data = bytes(12) + kind + data
     ethernet = dpkt.ethernet.Ethernet(data)
-    return ethernet.data, (place, *(tag.id for tag in getattr(ethernet, "vlan_tags", ())))
+    return ethernet.data, (details, *(tag.id for tag in getattr(ethernet, "vlan_tags", ())))
 
 
 def _bare_ip(data: bytes) -> Any:

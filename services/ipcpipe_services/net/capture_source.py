@@ -12,6 +12,7 @@ from ..stopping import Stop
 from ..terminal import log
 from .capture import Capture
 from .capture_bursts import SURVEYED, Bursts
+from .capture_copies import BurstEchoes
 from .framings.base import Framing
 from .packet_source import PacketSource
 from .packets import Packets
@@ -21,12 +22,12 @@ from .receiver import BATCH
 class CaptureSource(PacketSource):
     default_readers = 1
 
-    def __init__(
-        self, path: Path, options: Options, stop: Stop, *, drop_repeats: bool = False
-    ) -> None:
+    def __init__(self, path: Path, options: Options, stop: Stop, repeats: str) -> None:
         super().__init__(options)
         options.refuse_the_rest(str(path))
         self.framing.describe(self.stated)  # Bad usage is refused before the long look.
+        # A packet with the same counter again holds no new samples.
+        drop_repeats = repeats == "drop" or (repeats == "auto" and self.framing.is_numbered)
         self._capture = Capture(path, self.port, stop, drop_repeats=drop_repeats)
         self._survey = survey = _Survey(self._capture, self.framing)
         survey.check()
@@ -38,6 +39,8 @@ class CaptureSource(PacketSource):
         self._bursts: Bursts | None = None
         if not self.framing.is_numbered:
             survey.check_without_counters(info.row_bytes)
+            if repeats == "auto":
+                survey.check_repeats()
         elif type(self.framing).split is Framing.split:
             self._bursts = Bursts(self.framing, survey.first)
 
@@ -47,8 +50,8 @@ class CaptureSource(PacketSource):
             for some, lost_bytes in self._batches():
                 if output.is_finished:
                     return
-                if some:
-                    ingest.take(Packets.of(some))
+                for packets in Packets.batches_of(iter(some)):
+                    ingest.take(packets)
                 if lost_bytes:
                     ingest.flush()
                     block.skip(lost_bytes // self.info.row_bytes)
@@ -84,6 +87,7 @@ class _Survey:
         self.first: list[bytes] = []
         self.broken = self._mended = 0
         self._routes: set[bytes] = set()
+        self._echoes = BurstEchoes()
         # Only losses between whole datagrams are gaps: a capture may start or end inside one.
         self._gap_sizes: set[int | None] = set()
         lost: set[int | None] = set()
@@ -101,6 +105,7 @@ class _Survey:
                 self._routes.add(each.addresses)
             if len(self.first) < SURVEYED and each.payload:
                 self.first.append(each.payload)
+            self._echoes.note(each.ip_id, each.payload)
             framing.survey(each.payload)
         self.copies = capture.copies
 
@@ -117,6 +122,11 @@ class _Survey:
             )
         if not ports:
             raise Failure(f"{path} has no such UDP packets. Check the capture, and --port.")
+        if self._echoes.were_found:
+            raise Failure(
+                f"{path} shows bursts of packets both whole and cut up, as seen on two interfaces "
+                "that it does not tell apart. Capture on one interface, not with `-i any`."
+            )
         if self.broken:
             log.warning("%s: datagrams that lack a fragment are left out: %d", path, self.broken)
         if self.copies:
@@ -130,15 +140,21 @@ class _Survey:
                 f"says how many whole rows of {row_bytes} bytes were lost. Check --format and "
                 "--channels, or capture again with a larger buffer (`tcpdump -B 65536`)."
             )
-        if times := self._capture.places.doubtful_repeats:
-            log.warning(
-                "each packet in %s comes %d times, and all are kept. If the sender sent it once, "
-                "and it was captured on several interfaces, give --file-format pcap:repeats=drop",
-                *(path, times),
-            )
         if len(self._routes) > 1:
             log.warning(
                 "%s has packets between several pairs of addresses, which are joined as they came. "
                 "To keep one pair: tcpdump -r FILE -w NEW src SENDER and dst RECEIVER",
                 path,
             )
+
+    def check_repeats(self) -> None:
+        places = self._capture.places
+        if not places.doubtful_repeats:
+            return
+        doubt = (
+            f"each packet in {self._path} comes {places.doubtful_repeats} times. If it was sent "
+            "once and seen on several interfaces, give --file-format pcap:repeats=drop"
+        )
+        if places.is_doubt_of_interfaces:
+            raise Failure(f"{doubt}. If it was really sent that often, give pcap:repeats=keep.")
+        log.warning("%s. As it is, all are kept", doubt)
