@@ -1,7 +1,7 @@
 """`ipcpipe produce`."""
 
 from contextlib import closing
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -18,7 +18,9 @@ from .running import run_command
 
 def produce(
     ring: Ring,
-    source: Annotated[list[str], about.source("tone, pattern, a file, - or udp://HOST:PORT.")],
+    source: Annotated[
+        list[str], about.source("tone, pattern, a file, -, or udp, zmq or rtl_tcp://HOST:PORT.")
+    ],
     device: Device = "auto",
     readers: Annotated[
         int | None,
@@ -26,13 +28,25 @@ def produce(
             min=0, max=MAX_READERS, help="Wait for this many. For a file or -, 1; else 0."
         ),
     ] = None,
-    block_bytes: Annotated[int, options.size("Rounded down to whole rows.")] = 1 << 20,
+    block_bytes: Annotated[
+        int | None, options.size("Rounded down to whole rows. By default 1MiB, or one larger row.")
+    ] = None,
     slots: Slots = None,
     blocks: Annotated[int | None, typer.Option(min=0, help="End after this many.")] = None,
     bytes_per_second: Annotated[int | None, options.size("Go no faster than this.")] = None,
     drain_timeout: Annotated[float, options.seconds("For readers, after a stop signal.")] = 5.0,
+    when_full: Annotated[
+        Literal["wait", "drop"] | None,
+        typer.Option(help="What a pipe or a connection does when the ring is full."),
+    ] = None,
     format: about.Format = None,
     channels: about.Channels = None,
+    shape: Annotated[
+        str | None, typer.Option(metavar="N,N,...", help="Each row is a frame, such as 480,640,3.")
+    ] = None,
+    dtype: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="Of a frame's numbers, such as uint8.")
+    ] = None,
     sample_rate: about.SampleRate = None,
     frequency: about.Frequency = None,
     start_time: about.StartTime = None,
@@ -42,7 +56,15 @@ def produce(
         float | None, options.seconds("Send a slow input's partial block. By default 0.1.")
     ] = None,
     framing: about.Framing = None,
-    idle_timeout: Annotated[float | None, options.seconds("UDP: end after this silence.")] = None,
+    idle_timeout: Annotated[
+        float | None, options.seconds("A socket: end after this silence.")
+    ] = None,
+    connect_timeout: Annotated[
+        float | None, options.seconds("A connection: wait for its sender. By default 5.")
+    ] = None,
+    gain: Annotated[
+        str | None, typer.Option(metavar="DB", help="rtl_tcp: the tuner's gain, or auto.")
+    ] = None,
     reorder_window: Annotated[
         int | None,
         typer.Option(min=1, max=4096, help="Repair packets this far out of order. By default 64."),
@@ -69,9 +91,14 @@ def produce(
         )
         if bytes_per_second and "://" in spec:
             raise BadUsage("a socket cannot be paced. Leave out --bytes-per-second.")
+        if bytes_per_second and when_full == "drop":
+            raise BadUsage("--bytes-per-second waits, and --when-full drop never does. Give one.")
         given = Options(
+            when_full=when_full,
             format=format,
             channels=channels,
+            shape=shape,
+            dtype=dtype,
             sample_rate=sample_rate,
             frequency=frequency,
             start_time=about.start_time_of(start_time),
@@ -80,6 +107,8 @@ def produce(
             flush_after=flush_after,
             framing=framing,
             idle_timeout=idle_timeout,
+            connect_timeout=connect_timeout,
+            gain=gain,
             reorder_window=reorder_window,
             socket_bytes=socket_bytes,
             gro=gro or None,

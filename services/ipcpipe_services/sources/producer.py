@@ -13,12 +13,14 @@ from ..stopping import Stop
 from ..terminal import log, progress
 from .paced_writer import PacedWriter
 
+_DEFAULT_BLOCK_BYTES = 1 << 20
+
 
 @dataclass(frozen=True)
 class ProducerOptions:
     device: str
     readers: int | None
-    block_bytes: int
+    block_bytes: int | None
     slots: int | None
     blocks: int | None
     bytes_per_second: float | None
@@ -52,7 +54,7 @@ def produce(ring: str, source: Source, options: ProducerOptions, stop: Stop) -> 
 
 def _create(ring: str, source: Source, options: ProducerOptions) -> ipcpipe.Writer:
     info = source.info
-    rows = options.block_bytes // info.row_bytes
+    rows = (options.block_bytes or max(_DEFAULT_BLOCK_BYTES, info.row_bytes)) // info.row_bytes
     if not rows:
         raise BadUsage(
             f"--block-bytes {options.block_bytes} is less than one row. Give {info.row_bytes} "
