@@ -9,7 +9,7 @@ from ..terminal import log
 from .framings.base import Framing, Headers
 from .open_block import OpenBlock
 from .packet_counters import PacketCounters
-from .packets import Bytes, Landing, Packets
+from .packets import Bytes, Landing, Packets, every
 from .sequencer import Counters, Sequencer
 
 _RELEARN_AFTER = 16  # This many misfits in a row, all of one size, are a new kind of packet.
@@ -80,12 +80,12 @@ class FramedIngest:
         if headers.restarted or headers.news or self._framing.clock is not sequencer.clock:
             return False
         stop = packets.lengths if headers.stop is None else headers.stop
-        is_usual = _all(headers.start == shape.start) and _all(stop == shape.stop)
-        if not (is_usual and _all(headers.valid) and _all(headers.wanted)):
+        is_usual = every(headers.start == shape.start) and every(stop == shape.stop)
+        if not (is_usual and every(headers.valid) and every(headers.wanted)):
             return False
         if headers.control is not False and np.any(headers.control):
             return False
-        if headers.stop is not None and (packets.lengths < shape.stop).any():
+        if headers.stop is not None and not every(packets.lengths >= shape.stop):
             return False
         rows = (shape.stop - shape.start) // self._row_bytes
         self._counts.packets += len(packets)
@@ -162,8 +162,3 @@ class FramedIngest:
     def _discard_misfits(self) -> None:
         self._counts.bad_packets += sum(len(some) for some, _ in self._misfits)
         self._misfits = []
-
-
-def _all(truths: Any) -> bool:
-    """Quicker than `np.all` where it is one value for every packet."""
-    return truths if isinstance(truths, bool) else bool(truths.all())

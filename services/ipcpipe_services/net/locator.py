@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from .assembler import Assembler
 from .framings.base import Clock
+from .packets import every
 
 _STEADY = 8  # A timestamp becomes the reference only after this many packets in order.
 _PROOF = 3  # So many packets with no jitter show a sender that has none.
@@ -52,7 +53,7 @@ class Locator:
         if spare_bits:
             ticks = ticks << spare_bits >> spare_bits
         follows: NDArray[np.bool_] = ticks == (rows if self.clock.counts_rows else self.clock.step)
-        if self.clock.counts_rows and not follows.all():
+        if self.clock.counts_rows and not every(follows):
             slips = np.abs(ticks.clip(-(2**40), 2**40) - rows)
             steps = np.broadcast_to(steps, counters.shape)[1:]
             is_near = (2 * slips < rows) & ((steps == 1) | (steps == 0) & self._is_uniform)

@@ -21,6 +21,11 @@ def field(data: Bytes, offset: int, dtype: DTypeLike) -> NDArray[Any]:
     return np.asarray(data[:, offset : offset + np.dtype(dtype).itemsize].view(dtype)[:, 0])
 
 
+def every(truths: Mask | bool) -> bool:
+    """Several times quicker than `np.all`, for arrays as short as a batch."""
+    return truths if isinstance(truths, bool) else np.count_nonzero(truths) == np.size(truths)
+
+
 @dataclass(frozen=True)
 class Landing:
     """Where the payloads of the next packets belong, if they come in order."""
@@ -62,12 +67,13 @@ class Packets:
     def field(self, offset: int, dtype: DTypeLike) -> NDArray[Any]:
         """One number from each packet, such as `field(4, ">u4")` for a big-endian 32-bit one at
         byte 4. For a packet that is too short to have it, the value means nothing."""
-        end = offset + np.dtype(dtype).itemsize
+        dtype = np.dtype(dtype)
+        end = offset + dtype.itemsize
         if self.landing is not None and end > self.landing.header_bytes:
             self.make_whole()
         if end > self.data.shape[1]:
             return np.zeros(len(self), dtype)
-        return field(self.data, offset, dtype)
+        return self.data[:, offset:end].view(dtype)[:, 0]
 
     def packet(self, index: int) -> bytes:
         """One whole datagram. This is slow, so keep it for rare ones."""

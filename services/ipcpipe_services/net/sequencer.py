@@ -18,7 +18,7 @@ from .framings.base import Clock
 from .locator import Anchor, Locator
 from .open_block import OpenBlock
 from .packet_counters import PacketCounters
-from .packets import Bytes
+from .packets import Bytes, every
 
 Counters = NDArray[np.uint64]
 
@@ -82,7 +82,7 @@ class Sequencer:
             return False
         if locator.row_of(int(counters[0]), rows, _first(steps)) != top:
             return False
-        if not locator.follow_on(counters, rows, steps).all():
+        if not every(locator.follow_on(counters, rows, steps)):
             return False
         self._note_progress(counters, top, rows)
         self.assembler.accept_in_place(len(counters), rows)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ..options import FlushOptions, Options
 from ..outcome import BadUsage, Failure
-from ..samples import LIVE, StreamInfo
+from ..samples import LIVE, TIME_JITTER, StreamInfo
 from ..source import Output
 from ..stopping import POLL_SECONDS, Stop
 from ..terminal import log
@@ -54,7 +54,7 @@ class UdpSource(PacketSource):
             info = info or self._wait_for_description(stop)
             undo.pop_all()
         ours = {"port": self._receiver.port, LIVE: True}
-        self.info = replace(info, extras={"time_jitter": _ARRIVAL_JITTER} | info.extras | ours)
+        self.info = replace(info, extras={TIME_JITTER: _ARRIVAL_JITTER} | info.extras | ours)
 
     def close(self) -> None:
         self._receiver.close()

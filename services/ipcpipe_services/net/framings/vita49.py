@@ -1,7 +1,5 @@
 """VITA-49 and DIFI: one stream's signal data packets, as its context packets describe them."""
 
-import math
-import time
 from collections.abc import Iterator
 from typing import Literal
 
@@ -9,13 +7,14 @@ import numpy as np
 
 from ...options import SampleOptions
 from ...outcome import BadUsage, Failure
-from ...samples import SampleFormat, StreamInfo
+from ...samples import TIME_JITTER, SampleFormat, StreamInfo
 from ...source import IncompleteInput
 from ...terminal import log
-from ..packets import Bytes, Mask, Packets, field
-from .base import Framing, Headers
-from .vita49_layout import CONTEXT, DIFI_OUI, FRAME_MAGIC, NO_ID, Context, Layout, packets_in
+from ..packets import Bytes, Mask, Packets, every
+from .base import Headers
+from .vita49_layout import CONTEXT, FRAME_MAGIC, NO_ID, Context, Layout, Usual, packets_in
 from .vita49_order import Order
+from .vita49_sending import Vita49Sending
 from .vita49_streams import Streams, named
 
 _PACKED = "ci12"  # SigMF has no name for these pairs. They are widened to 16 bits.
@@ -26,10 +25,8 @@ _FIXED = ("datatype", "channels", "sample_rate")  # For the life of a ring.
 _DISBELIEVE = "If the context packets are wrong, give --framing vita49:context=ignore"
 
 
-class Vita49(Framing):
+class Vita49(Vita49Sending):
     sizes_vary = True
-    header_bytes = 28
-    sends_time = True
 
     def __init__(
         self, stream: int | None = None, context: Literal["use", "ignore"] = "use"
@@ -38,15 +35,17 @@ class Vita49(Framing):
             raise ValueError("a stream ID is from 0 to 0xffffffff")
         if context not in ("use", "ignore"):
             raise ValueError("context is use or ignore")
+        super().__init__(stream or 0)
         self._streams, self._uses_context = Streams(stream), context == "use"
         self._longest = 0  # Of the data packets surveyed.
         self._stated = SampleOptions()
         self._described = self._context = Context()
         self._rate, self._is_packed = 1.0, False
         self._model: tuple[Layout, Order] | None = None
+        self._usual: Usual | None = None
+        self._all_usual: Packets | None = None  # The batch that `split` last found to be so.
         self._fitting = self._misfits = 0
         self._is_relearning = False
-        self._sending_from = (0, 0.0)  # A second, and samples after it.
 
     # Before the ring is made.
 
@@ -77,8 +76,8 @@ class Vita49(Framing):
 
     def describe(self, stated: SampleOptions) -> StreamInfo | None:
         name = stated.format and stated.format.strip().lower()
-        if name != _PACKED:
-            name = stated.datatype and stated.datatype.name  # Refused before any waiting.
+        if name != _PACKED and stated.datatype is not None:  # A bad one raises before any waiting.
+            name = stated.datatype.name
         self._stated = SampleOptions(name, stated.channels, stated.sample_rate)
         stream = self._streams.first
         context = self._streams.context_of(stream)
@@ -96,7 +95,7 @@ class Vita49(Framing):
         info = StreamInfo(SampleFormat.parse("ci16_le" if self._is_packed else name), channels)
         # A timestamp may be off by half a packet either way, and still be taken as in its place.
         jitter = (self._longest or _JUMBO_BYTES) / self.packed_bytes(info.row_bytes) / rate
-        extras = {"frequency": context.frequency, "time_jitter": min(jitter, 86400.0)}
+        extras = {"frequency": context.frequency, TIME_JITTER: min(jitter, 86400.0)}
         return StreamInfo(info.format, channels, rate, extras)
 
     def _check_format(self, context: Context) -> None:
@@ -123,8 +122,11 @@ class Vita49(Framing):
     # Receiving.
 
     def split(self, datagrams: Packets) -> Iterator[bytes] | None:
+        if self._usual is not None and self._usual.is_like(datagrams):
+            self._all_usual = datagrams
+            return None
         is_whole = 4 * datagrams.field(2, ">u2").astype(int) == datagrams.lengths
-        if is_whole.all():
+        if every(is_whole):
             return None
         odd = map(datagrams.packet, np.flatnonzero(~is_whole).tolist())
         if all(next(packets_in(datagram)) == datagram for datagram in odd):
@@ -132,11 +134,13 @@ class Vita49(Framing):
         return (each for datagram in datagrams.each() for each in packets_in(datagram))
 
     def read(self, packets: Packets) -> Headers:
+        if self._usual is not None and packets is self._all_usual:
+            return self._read_data(packets, slice(None), len(packets), self._usual.stop)
         words = packets.field(0, ">u4").astype(np.int64)
         is_whole = (words & 0xFFFF) * 4 == packets.lengths
         fits = self._fitting_model(packets, words) & is_whole
-        if fits.all():
-            return self._read_data(packets, words, slice(None), len(packets))
+        if every(fits):
+            return self._read_data(packets, slice(None), len(packets))
         # Other streams' packets are passed over together. Ours that need a closer look come alone.
         kinds, known = words >> 28, self._streams
         streams = np.where((kinds == 0) | (kinds == 2), NO_ID, packets.field(4, ">u4").astype(int))
@@ -152,7 +156,7 @@ class Vita49(Framing):
             return self._read_control(packets) if is_control[0] else self._read_misfit(packets)
         count = int(special.argmax()) if special.any() else len(packets)
         ours = np.flatnonzero(fits[:count])
-        headers = self._read_data(packets, words, ours, count) if len(ours) else _no_data(count)
+        headers = self._read_data(packets, ours, count) if len(ours) else _no_data(count)
         count = len(headers.counter)
         is_other = (is_data & ~is_ours)[:count]
         headers.control = is_control[:count]
@@ -171,7 +175,7 @@ class Vita49(Framing):
         return fits
 
     def _read_data(
-        self, packets: Packets, words: np.ndarray, ours: np.ndarray | slice, count: int
+        self, packets: Packets, ours: np.ndarray | slice, count: int, stop: int | None = None
     ) -> Headers:
         assert self._model is not None
         layout, order = self._model
@@ -187,12 +191,16 @@ class Vita49(Framing):
             spread = np.zeros((2, count), np.uint64)
             spread[0, ours[: len(counters)]], spread[1, ours[: len(counters)]] = counters, steps
             counters, steps = spread
-        stop = packets.lengths[:count] - (words[:count] >> 24 & 4)  # Less the trailer, if any.
+        stops = self._stops(packets, layout)[:count] if stop is None else stop
+        return Headers(counters, layout.nbytes, stops, steps=steps, restarted=restarted)
+
+    def _stops(self, packets: Packets, layout: Layout) -> np.ndarray:
+        stops: np.ndarray = packets.lengths - (packets.field(0, "u1") & 4)  # Less any trailer.
         if layout.has_class:
-            stop -= (packets.field(layout.class_at, "u1")[:count] >> 3) // 8  # Pad bits.
+            stops -= packets.field(layout.class_at, "u1") >> 6  # Whole bytes of pad bits.
         if self._is_packed:
-            stop -= (stop - layout.nbytes) % 3  # Too few bits for a pair can only be padding.
-        return Headers(counters, layout.nbytes, stop, steps=steps, restarted=restarted)
+            stops -= (stops - layout.nbytes) % 3  # Too few bits for a pair can only be padding.
+        return stops
 
     def _read_misfit(self, packets: Packets) -> Headers:
         """Our stream's first data packet, or one with another layout."""
@@ -212,7 +220,9 @@ class Vita49(Framing):
         self._streams.note_data(stream, layout)
         self._fitting, self._is_relearning = 0, False
         self._model = (layout, Order(packet, layout, self._rate))
-        headers = self._read_data(Packets.of([packet]), np.array([layout.word]), slice(None), 1)
+        alone = Packets.of([packet])
+        self._usual = Usual(packet, layout, int(self._stops(alone, layout)[0]))
+        headers = self._read_data(alone, slice(None), 1)
         headers.news = news
         return headers
 
@@ -267,30 +277,6 @@ class Vita49(Framing):
         first, middle, last = triples[..., 0], triples[..., 1], triples[..., 2]
         pairs = np.stack([first << 8 | middle, middle << 12 | last << 4], axis=-1)
         return np.reshape(pairs.view(np.int16) >> 4, (len(payloads), -1)).view(np.uint8)
-
-    # Sending.
-
-    def payload_unit(self, info: StreamInfo) -> int:
-        if not info.sample_rate:
-            raise BadUsage("vita49 packets carry timestamps, so give --sample-rate.")
-        return math.lcm(info.row_bytes, 4)
-
-    def start_sending(self, info: StreamInfo, time_ns: int | None) -> None:
-        """Samples with no time are stamped by the clock, as a digitiser would stamp them."""
-        second, rest = (int(time.time()), 0) if time_ns is None else divmod(time_ns, 10**9)
-        if not 0 <= second < 2**32:
-            raise Failure("vita49 holds times from 1970 to 2106. Give such a --start-time.")
-        self._rate = info.sample_rate or 1.0
-        self._sending_from = (second, rest * self._rate / 1e9)
-
-    def write_headers(self, packets: Bytes, first: int, rows_per_packet: int) -> None:
-        numbers, (second, lead) = first + np.arange(len(packets)), self._sending_from
-        seconds, samples = np.divmod(numbers * rows_per_packet + lead, self._rate)
-        field(packets, 0, ">u4")[:] = 0x18E00000 | numbers % 16 << 16 | packets.shape[1] // 4
-        field(packets, 4, ">u4")[:] = self._streams.ours or 0
-        field(packets, 8, ">u4")[:] = DIFI_OUI
-        field(packets, 16, ">u4")[:] = second + seconds
-        field(packets, 20, ">u8")[:] = np.rint(samples / self._rate * 1e12)
 
 
 def _no_data(count: int) -> Headers:

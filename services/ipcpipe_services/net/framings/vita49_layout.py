@@ -2,6 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from ..packets import Packets, every
 
 DIFI_OUI = 0x6A621E
 NO_ID = -1
@@ -24,42 +29,42 @@ class Layout:
 
     word: int
 
-    @classmethod
-    def of(cls, packet: bytes) -> "Layout | None":
+    @staticmethod
+    def of(packet: bytes) -> "Layout | None":
         """None unless it is a whole packet."""
-        layout = cls(int.from_bytes(packet[:4]))
+        layout = _layout_of(int.from_bytes(packet[:4]))
         is_whole = layout.nbytes <= len(packet) == 4 * (layout.word & 0xFFFF)
         return layout if is_whole and layout.kind < 8 else None
 
-    @property
+    @cached_property
     def kind(self) -> int:
         return self.word >> 28
 
-    @property
+    @cached_property
     def class_at(self) -> int:
         return 4 if self.kind in (0, 2) else 8
 
-    @property
+    @cached_property
     def has_class(self) -> bool:
         return bool(self.word >> 27 & 1)
 
-    @property
+    @cached_property
     def seconds_kind(self) -> int:
         return self.word >> 22 & 3
 
-    @property
+    @cached_property
     def fraction_kind(self) -> int:
         return self.word >> 20 & 3
 
-    @property
+    @cached_property
     def seconds_at(self) -> int:
         return self.class_at + 8 * self.has_class
 
-    @property
+    @cached_property
     def fraction_at(self) -> int:
         return self.seconds_at + 4 * bool(self.seconds_kind)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return self.fraction_at + 8 * bool(self.fraction_kind)
 
@@ -71,6 +76,30 @@ class Layout:
         oui = int.from_bytes(packet[self.class_at + 1 : self.class_at + 4])
         is_difi = self.has_class and oui == DIFI_OUI
         return self.seconds_kind == UTC or (self.seconds_kind == OTHER_SECONDS and is_difi)
+
+
+_layout_of = lru_cache(maxsize=256)(Layout)  # A stream has only a few first words.
+
+
+class Usual:
+    """A data packet that has been checked. A batch of others like it needs no more checks."""
+
+    def __init__(self, packet: bytes, layout: Layout, stop: int) -> None:
+        self.stop = stop  # Where its samples end.
+        self._layout, self._length = layout, len(packet)
+        # The first word without its count, and the stream ID.
+        self._mask = np.uint64(0xFFF0FFFF << 32 | 0xFFFFFFFF * (layout.class_at == 8))
+        self._head = np.uint64(int.from_bytes(packet[:8].ljust(8, b"\0"))) & self._mask
+        self._pad = packet[layout.class_at] if layout.has_class else None
+
+    def is_like(self, packets: Packets) -> bool:
+        return (
+            every(packets.lengths == self._length)
+            and every(packets.field(0, ">u8") & self._mask == self._head)
+            and (
+                self._pad is None or every(packets.field(self._layout.class_at, "u1") == self._pad)
+            )
+        )
 
 
 def packets_in(datagram: bytes) -> Iterator[bytes]:

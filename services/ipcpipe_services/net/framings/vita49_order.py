@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...terminal import log
-from ..packets import Packets
+from ..packets import Packets, every
 from .base import Clock
 from .vita49_layout import PICOSECONDS, SAMPLES_IN_SECOND, Layout
 
@@ -47,27 +47,27 @@ class Order:
         layout = self._layout
         counts = packets.field(1, "u1")[ours]
         self._allow_for_context(int(counts[0]) & 15)
-        counts = (counts - np.uint8(self._taken_by_context)) & 15
+        if self._taken_by_context:
+            counts = counts - np.uint8(self._taken_by_context)
         steps = _since(counts, self._last_count) & 15
         seconds = packets.field(layout.seconds_at, ">u4")[ours].astype(np.uint64)
         stamps = self._stamps(layout, seconds, packets.field(layout.fraction_at, ">u8")[ours])
         moved = _since(stamps, self._last_stamp) != 0
         count, restarted = len(counts), False
-        if self.clock is not BY_TIME or not moved.all():
+        if self.clock is not BY_TIME or not every(moved):
             indexes = np.arange(len(packets))[ours]
             count = self._reconsider(packets, indexes, steps, moved)
             if layout.seconds_kind and not layout.fraction_kind:
                 count, restarted = self._until_outage(seconds[:count], int(packets.lengths.max()))
         else:
             self._frozen_run, self._last_repeat = 0, b""
-        counters = {
-            BY_TIME: stamps,
-            BY_COUNT: counts,
-            BY_ARRIVAL: np.arange(self._seen, self._seen + count),
-        }[self.clock]
+        if self.clock is BY_ARRIVAL:
+            counters = np.arange(self._seen, self._seen + count)
+        else:
+            counters = stamps if self.clock is BY_TIME else counts & 15
         self._seen += count
         self._seen_by_clock += count
-        self._last_count, self._last_stamp = int(counts[count - 1]), int(stamps[count - 1])
+        self._last_count, self._last_stamp = int(counts[count - 1]) & 15, int(stamps[count - 1])
         self._last_second = int(seconds[count - 1])
         return counters[:count], steps[:count], restarted
 
@@ -160,7 +160,6 @@ class Order:
 
 def _since(values: Numbers, before: int) -> Numbers:
     """Each one less the one before it."""
-    differences = values.copy()
-    differences[1:] -= values[:-1]
-    differences[:1] -= values.dtype.type(before)
-    return differences
+    earlier = np.empty_like(values)
+    earlier[0], earlier[1:] = before, values[:-1]
+    return values - earlier
