@@ -18,18 +18,17 @@ class Registry(Generic[_Plugin]):
     def __init__(self, kind: str, base: type[_Plugin], table: dict[str, str]) -> None:
         self._kind, self._base, self.table = kind, base, table
 
-    def installed(self) -> dict[str, str]:
-        """Other packages' plug-ins."""
+    def installed(self) -> dict[str, set[str]]:
+        """Other packages' plug-ins: each name, and the classes that claim it."""
         from importlib.metadata import entry_points  # Slow, and most commands never need it.
 
-        found = entry_points(group=f"ipcpipe.{self._kind}s")
-        return {each.name.lower(): f"{each.module}:{each.attr or ''}" for each in found}
+        found: dict[str, set[str]] = {}
+        for each in entry_points(group=f"ipcpipe.{self._kind}s"):
+            found.setdefault(each.name.lower(), set()).add(each.value.replace(" ", ""))
+        return found
 
     def load(self, name: str) -> type[_Plugin]:
-        place = self.table.get(name) or self.installed().get(name)
-        if place is None:
-            names = ", ".join(sorted(self.table | self.installed()))
-            raise BadUsage(f"{name!r} is not a {self._kind}. Use one of {names}.")
+        place = self.table.get(name) or self._installed_as(name)
         try:
             plugin = pkgutil.resolve_name(place)
         except Exception as error:
@@ -43,6 +42,16 @@ class Registry(Generic[_Plugin]):
                 f"ipcpipe_services.plugins.{self._base.__name__}. Mend its package."
             )
         return plugin
+
+    def _installed_as(self, name: str) -> str:
+        installed = self.installed()
+        if name not in installed:
+            names = ", ".join(sorted({*self.table, *installed}))
+            raise BadUsage(f"{name!r} is not a {self._kind}. Use one of {names}.")
+        if len(installed[name]) > 1:
+            places = " and ".join(sorted(installed[name]))
+            raise BadUsage(f"{self._kind} {name} is both {places}. Uninstall all but one package.")
+        return installed[name].pop()
 
     def make(self, spec: str) -> _Plugin:
         """The settings are the arguments of the plug-in's `__init__`, with `-` for `_`."""
@@ -77,6 +86,10 @@ def _settings_for(plugin: type, text: str) -> dict[str, Any]:
 
 def _converted(key: str, value: str, annotation: Any) -> Any:
     kinds = typing.get_args(annotation) or (annotation,)
+    if bool in kinds:
+        if value.lower() not in ("true", "false"):
+            raise ValueError(f"{key} must be true or false, not {value!r}")
+        return value.lower() == "true"
     if int in kinds:
         if not re.fullmatch(r"-?[0-9]{1,20}|0x[0-9a-f]{1,16}", value.lower()):
             raise ValueError(f"{key} must be a whole number, not {value!r}")

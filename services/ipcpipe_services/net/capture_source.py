@@ -42,7 +42,7 @@ class CaptureSource(PacketSource):
             if repeats == "auto":
                 survey.check_repeats()
         elif type(self.framing).split is Framing.split:
-            self._bursts = Bursts(self.framing, survey.first)
+            self._bursts = Bursts(self.framing, survey.first, info.row_bytes)
 
     def run(self, output: Output) -> None:
         self._capture.stop = output.stop
