@@ -66,7 +66,7 @@ services:
     deploy: *gpu
     healthcheck:
       <<: *health
-      test: [CMD, ipcpipe, status, rx]
+      test: [CMD, ipcpipe, status, rx, --wait, "0"]
 
   # Each start names a new output, so a restart neither replaces the last nor is refused by it.
   spectrum:
@@ -85,22 +85,31 @@ services:
     deploy: *gpu
     healthcheck:
       <<: *health
-      test: [CMD, ipcpipe, status, rx, --reader, spectrum]
+      test: [CMD, ipcpipe, status, rx, --wait, "0", --reader, spectrum]
 
   recorder:
     <<: *member
     profiles: [record]
+    # Split files are one numbered series, so that KEEP_BYTES counts those of earlier starts too.
     command:
       - sh
       - -c
       - >-
-        exec ipcpipe consume rx record --reconnect
-        --output rx-$$(date -u +%Y%m%dT%H%M%S.%3NZ).sigmf-data
+        if [ -n "$$SPLIT_SECONDS$$SPLIT_BYTES" ]; then part="{index}";
+        else part=$$(date -u +%Y%m%dT%H%M%S.%3NZ); fi;
+        exec ipcpipe consume rx record --reconnect --output "rx-$$part.sigmf-data"
+        $${SPLIT_SECONDS:+--split-seconds="$$SPLIT_SECONDS"}
+        $${SPLIT_BYTES:+--split-bytes="$$SPLIT_BYTES"}
+        $${KEEP_BYTES:+--keep-bytes="$$KEEP_BYTES"}
+    environment:
+      SPLIT_SECONDS: ${SPLIT_SECONDS:-}
+      SPLIT_BYTES: ${SPLIT_BYTES:-}
+      KEEP_BYTES: ${KEEP_BYTES:-}
     volumes: ["${DATA:-data}:/data"]
     network_mode: none
     healthcheck:
       <<: *health
-      test: [CMD, ipcpipe, status, rx, --reader, record]
+      test: [CMD, ipcpipe, status, rx, --wait, "0", --reader, record]
 
   metrics:
     <<: *member

@@ -53,6 +53,7 @@ for folder, counts, attempt in trials:
     for count in counts:
         mount(folder, f"remount,nr_inodes={1 + count}")
         print(json.dumps([attempt(), sorted(os.listdir(folder))]))
+    mount(folder, "remount,nr_inodes=1000")  # A ring keeps an inode until its last view is freed.
 """
 
 
