@@ -1,7 +1,7 @@
 """A GNU Radio flowgraph that counts, for Debian's Python: flowgraph.py push|pub tags|bare PORT.
 
-It sends zeros until a line on its standard input says that they are arriving. Then it starts
-again, with row N as the complex number N + 1j, and ends with the input.
+Row N is the complex number N + 1j. A PUB sink does not wait for its client, so it first sends zeros
+until a line on standard input says that they are arriving. The program ends when that input does.
 """
 
 import sys
@@ -30,16 +30,14 @@ source = blocks.vector_source_c(np.arange(ROWS) + 1j, False, 1, tags)
 settings = (gr.sizeof_gr_complex, 1, f"tcp://127.0.0.1:{port}", 100, tagging == "tags", -1)
 sink = zeromq.pub_sink(*settings, "iq") if kind == "pub" else zeromq.push_sink(*settings)
 graph = gr.top_block()
-zeros, throttle = (
-    blocks.null_source(gr.sizeof_gr_complex),
-    blocks.throttle(gr.sizeof_gr_complex, 1e5),
-)
-graph.connect(zeros, throttle, sink)
-graph.start()
-sys.stdin.readline()
-graph.stop()
-graph.wait()
-graph.disconnect_all()
+if kind == "pub":
+    throttle = blocks.throttle(gr.sizeof_gr_complex, 1e5)
+    graph.connect(blocks.null_source(gr.sizeof_gr_complex), throttle, sink)
+    graph.start()
+    sys.stdin.readline()
+    graph.stop()
+    graph.wait()
+    graph.disconnect_all()
 graph.connect(source, sink)
 graph.run()
 sys.stdin.read()

@@ -7,7 +7,6 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,6 +17,7 @@ from ipcpipe_services.options import Options
 from ipcpipe_services.sources import open_source
 from ipcpipe_services.sources.producer import ProducerOptions, produce
 from ipcpipe_services.stopping import Stop
+from tests.support.commands import ROOT
 
 PATIENCE = 60
 GREETING = b"RTL0" + struct.pack(">II", 5, 29)
@@ -27,14 +27,6 @@ DEBIAN_PYTHON = "/usr/bin/python3"  # GNU Radio is not on PyPI.
 def needs(*programs):
     missing = [each for each in programs if not shutil.which(each)]
     return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
-
-
-@cache
-def has_gnuradio():
-    command = [DEBIAN_PYTHON, "-I", "-c", "import gnuradio"]
-    return (
-        shutil.which(DEBIAN_PYTHON) and not subprocess.run(command, capture_output=True).returncode
-    )
 
 
 def free_port():
@@ -49,6 +41,19 @@ def running(*command, **options):
             yield process
         finally:
             process.kill()
+
+
+@contextmanager
+def flowgraph(kind, tagging, **options):
+    """Gives the process of flowgraph.py and its port, or skips the test."""
+    python, port = [DEBIAN_PYTHON, "-I"], free_port()
+    probe = "import importlib.util as u; exit(not u.find_spec('gnuradio'))"
+    if not shutil.which(DEBIAN_PYTHON) or subprocess.call([*python, "-c", probe]):
+        pytest.skip("needs GNU Radio")
+    with running(
+        *python, ROOT / "tests/support/flowgraph.py", kind, tagging, port, **options
+    ) as graph:
+        yield graph, port
 
 
 @contextmanager

@@ -12,7 +12,6 @@ from ipcpipe_services.outcome import BadUsage, Failure
 from ipcpipe_services.sources import open_source
 from ipcpipe_services.sources.gnuradio import sink_socket
 from tests.support import senders
-from tests.support.commands import ROOT
 from tests.support.rings import wait_until
 from tests.support.senders import Producing, real, tagged, timestamp
 
@@ -175,6 +174,7 @@ def test_vectors_can_be_frames(received):
 )
 def test_nonsense_aborts_the_ring_after_the_good_rows(received, message, words, monkeypatch):
     monkeypatch.setitem(sink_socket._OPTIONS, zmq.MAXMSGSIZE, len(DATA))
+    monkeypatch.setattr(sink_socket, "_RETRY_EVENT_SECONDS", 0.1)
     run = received([DATA, message])
     assert (run.data, run.is_clean) == (DATA, False)
     assert words in run.failure
@@ -213,26 +213,15 @@ def test_without_pyzmq_the_message_names_the_extra(monkeypatch):
 
 @pytest.mark.parametrize(("kind", "tagging"), [("push", "bare"), ("pub", "tags")])
 def test_a_gnu_radio_flowgraph(name, kind, tagging):
-    if not senders.has_gnuradio():
-        pytest.skip("needs GNU Radio")
-    port = senders.free_port()
-    command = [
-        senders.DEBIAN_PYTHON,
-        "-I",
-        ROOT / "tests/support/flowgraph.py",
-        kind,
-        tagging,
-        port,
-    ]
     options = CI16 | dict(format="cf32_le", sample_rate=1e6)
     with (
-        senders.running(*command, stdin=subprocess.PIPE, bufsize=0) as graph,
+        senders.flowgraph(kind, tagging, stdin=subprocess.PIPE, bufsize=0) as (graph, port),
         Producing(name, f"zmq://127.0.0.1:{port}", **options) as run,
     ):
         run.receive()
         graph.stdin.write(b"\n")
-        while run.receive().array[-1, 0].real < 99_999:
-            pass
+        while run.blocks[-1].array[-1, 0].real < 99_999:
+            run.receive()
         graph.kill()
         run.end()
     zeros = len(run.samples) - 100_000
