@@ -3,12 +3,15 @@
 from pathlib import Path
 
 from ...options import Options, SampleOptions
+from ...samples import StreamInfo
 from ...source import Source
 from ...stopping import Stop
 from ..base import Format
 from ..recording import agreeing_with
+from ..writing import Encoding
 from .header import MAX_BYTES, MIN_BYTES, is_header
 from .reading import Settings, open_dada
+from .writing import DadaEncoding
 
 
 class Dada(Format):
@@ -39,3 +42,6 @@ class Dada(Format):
     def open(self, path: Path, options: Options, stop: Stop) -> Source:
         stated = options.take(SampleOptions)
         return agreeing_with(stated, open_dada(path, self._settings, stated))
+
+    def encoding(self, info: StreamInfo, path: Path) -> Encoding:
+        return DadaEncoding(info, path)

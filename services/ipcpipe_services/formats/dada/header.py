@@ -6,14 +6,14 @@ from fractions import Fraction
 from ...timestamps import parse_time
 
 MIN_BYTES, MAX_BYTES = 64, 1 << 20
-_MAX_TEXT_BYTES = 1 << 17  # However it is escaped, this fits in a ring's metadata.
+MAX_TEXT_BYTES = 1 << 17  # However it is escaped, this fits in a ring's metadata.
+DATATYPE_KEY = "IPCPIPE_DATATYPE"  # NBIT 32 alone could be floats or integers.
 _BOM = b"\xef\xbb\xbf"
 _LINE = re.compile(r"\s*([^\s=#]+)[\s=]*([^#]*)")
 _NUMBER = re.compile(r"[+-]?(\d{1,30}\.?\d{0,60}|\.\d{1,60})(e[+-]?0?\d{1,2})?", re.I | re.ASCII)
 _TELLING_KEY = re.compile(
     rb"(?:^|[\r\n])[ \t]*(HDR_SIZE|HDR_VERSION|NBIT|NDIM|NPOL|TSAMP|UTC_START)[ \t=]+\d", re.I
 )
-_UNIX_EPOCH_MJD = 40587
 
 
 class BadHeader(Exception):
@@ -41,8 +41,8 @@ def stated_size(raw: bytes) -> int | None:
 class Header:
     def __init__(self, raw: bytes) -> None:
         text = text_of(raw).rstrip()
-        if len(text) > _MAX_TEXT_BYTES:
-            raise BadHeader(f"it has more than {_MAX_TEXT_BYTES:,} bytes of text")
+        if len(text) > MAX_TEXT_BYTES:
+            raise BadHeader(f"it has more than {MAX_TEXT_BYTES:,} bytes of text")
         self._values: dict[str, dict[str, None]] = {}  # Each key's distinct values, in order.
         for line in text.splitlines():
             if found := _LINE.match(line.decode(errors="replace")):
@@ -99,7 +99,3 @@ class Header:
         if extra and abs(extra - fraction) < 1000 <= fraction:  # One fraction, written twice.
             start -= fraction
         return start + extra
-
-
-def mjd_to_ns(mjd: Fraction) -> Fraction:
-    return (mjd - _UNIX_EPOCH_MJD) * 86400 * 10**9

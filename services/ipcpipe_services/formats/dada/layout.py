@@ -7,8 +7,9 @@ from pathlib import Path
 from ...outcome import BadUsage, Failure
 from ...samples import MAX_CHANNELS, SampleFormat, StreamInfo
 from ..columns import Heaps
-from .header import BadHeader, Header
+from .header import DATATYPE_KEY, BadHeader, Header
 
+ROW_ORDER = "dada_order"  # In a ring's metadata, where the header's ORDER is not its rows'.
 _SCALARS = {8: "i8", 16: "i16", 32: "i32", -32: "f32", -64: "f64"}
 # A beam's header may count the antennas that were summed, so these are axes only if ORDER says so.
 _OPTIONAL_AXES = {"A": "NANT", "S": "NANT", "B": "NBEAM"}
@@ -25,6 +26,8 @@ def sample_format(path: Path, header: Header, asked: SampleFormat | None) -> Sam
     bits, parts = header.count("NBIT", low=-64), header.count("NDIM")
     if parts not in (1, 2):
         raise BadHeader(f"NDIM must be 1 or 2, not {parts}")
+    if bits in (32, 64) and header.words(DATATYPE_KEY) == [f"{'RC'[parts - 1]}F{bits}_LE"]:
+        bits = -bits
     if bits not in _SCALARS:
         raise Failure(
             f"{path} has NBIT {bits}, which ipcpipe does not unpack. Unpack its samples to 8 or 16 "
@@ -34,7 +37,7 @@ def sample_format(path: Path, header: Header, asked: SampleFormat | None) -> Sam
     # The header gives only the width, so --format may say what is in those bits.
     if asked and (asked.name[0], asked.scalar.itemsize * 8) == (domain, abs(bits)):
         return asked
-    if bits == 32:
+    if bits == 32 and header.words(DATATYPE_KEY) != [f"{domain.upper()}I32_LE"]:
         raise BadUsage(
             f"{path} has NBIT 32, which may be floats or integers. Give --format "
             f"{domain}f32{order} or {domain}i32{order}."
@@ -43,6 +46,11 @@ def sample_format(path: Path, header: Header, asked: SampleFormat | None) -> Sam
     is_offset = encoding == ["OFFSETBINARY"] if encoding else _is_wide_band(header)
     scalar = _SCALARS[bits].replace("i", "u") if is_offset else _SCALARS[bits]
     return SampleFormat.parse(domain + scalar + order)
+
+
+def implies_layout(header: Header) -> bool:
+    name = _instrument(header)
+    return _is_wide_band(header) if name in _WIDE_BAND else bool(name)
 
 
 def _is_wide_band(header: Header) -> bool:
@@ -70,21 +78,34 @@ class Layout:
             if axis in self._order:
                 self._sizes[axis] = header.count(key, 1, low=1)
         self.channels = math.prod(self._sizes.values())
-        if self.channels > MAX_CHANNELS:
-            raise Failure(
-                f"{path} has {self.channels:,} channels, counting each polarisation, and the limit "
-                f"is {MAX_CHANNELS:,}. Save a part of its band."
-            )
 
-    def heaps(self, info: StreamInfo) -> Heaps | None:
-        """None if the file is in rows already."""
-        if self.channels > 1 and not self._is_users:
-            self._follow_instrument()
+    @property
+    def row_order(self) -> str:
+        """The ORDER of the samples once they are in rows."""
+        return "T" + self._order.replace("T", "")
+
+    @property
+    def is_in_rows(self) -> bool:
+        outer, time, _ = self._around_time()
+        return self.channels == 1 or bool(time and not outer)
+
+    def _around_time(self) -> tuple[str, str, str]:
         # An axis of length 1 is no axis, wherever ORDER puts it.
         axes = "".join(axis for axis in self._order if self._sizes.get(axis) != 1)
         outer, time, inner = axes.rpartition("T")
-        outer = outer.lstrip("T")
-        if self.channels == 1 or (time and not outer):
+        return outer.lstrip("T"), time, inner
+
+    def heaps(self, info: StreamInfo) -> Heaps | None:
+        """None if the file is in rows already."""
+        if self.channels > MAX_CHANNELS:
+            raise Failure(
+                f"{self._path} has {self.channels:,} channels, counting each polarisation, and the "
+                f"limit is {MAX_CHANNELS:,}. Save a part of its band."
+            )
+        if self.channels > 1 and not self._is_users:
+            self._follow_instrument()
+        outer, time, inner = self._around_time()
+        if self.is_in_rows:
             if self._heap_rows not in (None, 1) and self.channels > 1:
                 raise BadUsage(
                     f"{self._path} has no heaps in {self._cause}. Leave out heap-rows, or give the "
@@ -111,7 +132,7 @@ class Layout:
 
     def _follow_instrument(self) -> None:
         header, name = self._header, _instrument(self._header)
-        if not name or (name in _WIDE_BAND and not _is_wide_band(header)):
+        if not implies_layout(header):
             return
         self._cause = f"INSTRUMENT {name[:40]}"
         known = _KNOWN_HEAPS.get((name, header.count("NBIT", low=-64), header.count("NDIM")))

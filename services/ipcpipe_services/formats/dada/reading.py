@@ -1,6 +1,6 @@
 """Opening a DADA file: what its samples are, and when and where they were taken."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,11 @@ from ...samples import StreamInfo
 from ...terminal import log
 from ..columns import ColumnReader, Heaps
 from ..joined import OneHeader
+from ..mjd import mjd_to_ns
 from ..recording import Recording, Span
 from .extent import Extent
-from .header import MAX_BYTES, BadHeader, Header, is_header, mjd_to_ns, stated_size
-from .layout import Layout, sample_format
+from .header import MAX_BYTES, BadHeader, Header, is_header, stated_size
+from .layout import ROW_ORDER, Layout, sample_format
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ def _open(path: Path, settings: Settings, options: SampleOptions) -> Recording:
         tuning | _bandwidth(path, header) | {"dada": header.metadata},
     )
     heaps = layout.heaps(info)
+    if heaps or settings.order:
+        info = replace(info, extras=info.extras | {ROW_ORDER: layout.row_order})
     _check_rows(path, header, info)
 
     file_size = header.count("FILE_SIZE", 0) if settings.file_size is None else settings.file_size

@@ -3,12 +3,15 @@
 from pathlib import Path
 
 from ...options import Options, SampleOptions
+from ...samples import StreamInfo
 from ...source import Source
 from ...stopping import Stop
 from ..base import Format
 from ..recording import agreeing_with
+from ..writing import Encoding
 from .header import is_header
 from .reading import open_filterbank
+from .writing import FilterbankEncoding
 
 
 class Filterbank(Format):
@@ -20,3 +23,6 @@ class Filterbank(Format):
     def open(self, path: Path, options: Options, stop: Stop) -> Source:
         stated = options.take(SampleOptions)
         return agreeing_with(stated, open_filterbank(path, stated))
+
+    def encoding(self, info: StreamInfo, path: Path) -> Encoding:
+        return FilterbankEncoding(info, path)

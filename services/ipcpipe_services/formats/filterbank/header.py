@@ -28,6 +28,34 @@ def is_header(head: bytes) -> bool:
     return head.startswith((_START, _BIG_ENDIAN_START))
 
 
+def fits(key: str, value: Any) -> bool:
+    """Whether every reader takes this value for this key."""
+    match _TYPES.get(key):
+        case "text":
+            text = str(value) if type(value) in (str, int) else ""
+            return 0 < len(text) <= _MAX_KEY_BYTES and text.isascii() and "HEADER_END" not in text
+        case "<i":
+            return type(value) is int and abs(value) < 2**31
+        case "<d":
+            return key != "fchannel" and type(value) in (int, float) and abs(value) < 1e100
+    return False
+
+
+def packed(keys: dict[str, Any]) -> bytes:
+    fields = [_START]
+    for key, value in keys.items():
+        kind = _TYPES[key]
+        fields += [
+            _string(key),
+            _string(str(value)) if kind == "text" else struct.pack(kind, value),
+        ]
+    return b"".join([*fields, _string("HEADER_END")])
+
+
+def _string(text: str) -> bytes:
+    return struct.pack("<i", len(text)) + text.encode("ascii")
+
+
 def read_header(path: Path) -> tuple[dict[str, Any], int]:
     """Its keys, and its length. `fchannel` is a list, and a value that is not finite is None."""
     with path.open("rb") as file:

@@ -1,6 +1,5 @@
 """Opening a filterbank: a row is one spectrum of each IF, which is usually a polarisation."""
 
-import math
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -10,20 +9,21 @@ from ...outcome import BadUsage, Failure
 from ...samples import MAX_CHANNELS, SampleFormat, StreamInfo
 from ...terminal import log
 from ..joined import OneHeader
+from ..mjd import mjd_to_ns
 from ..recording import Recording, Span
+from .band import band_of
 from .header import is_header, read_header
 
 _DATATYPES = {8: "ru8", 16: "ru16_le", 32: "rf32_le"}
 _SPECTRA = (0, 1, 6)  # Values of `data_type`: unspecified, filterbank, dedispersed sub-bands.
 _TIME_SERIES = 2
-_UNIX_EPOCH_MJD = 40587
 
 _Keys = dict[str, Any]
 
 
 def open_filterbank(path: Path, options: SampleOptions) -> Recording:
     keys, start = read_header(path)
-    channels, band = _channels(path, keys), _band(keys)
+    channels, band = _channels(path, keys), band_of(keys)
     datatype = _sample_format(path, keys, options.datatype)
     info = StreamInfo(datatype, channels, _sample_rate(keys), band | {"filterbank": keys})
     if info.sample_rate is None and options.sample_rate is None:
@@ -92,28 +92,11 @@ def _sample_rate(keys: _Keys) -> float | None:
     return rounded if 1 / rounded == interval else 1 / interval
 
 
-def _band(keys: _Keys) -> dict[str, float]:
-    """Its centre and its width, in Hz. The width is negative if the highest channel is first."""
-    first, step, bins = keys.get("fch1"), keys.get("foff"), keys.get("nchans", 1)
-    megahertz = {}
-    if table := keys.get("fchannel"):
-        if None not in table:
-            megahertz["frequency"] = (min(table) + max(table)) / 2
-    else:
-        if first and (step or bins == 1):
-            megahertz["frequency"] = first + (step or 0) * (bins - 1) / 2
-        if step:
-            megahertz["bandwidth"] = step * bins
-    # Fifteen digits are all that a float holds. The rest is the error of this arithmetic.
-    hertz = {key: float(f"{value * 1e6:.15g}") for key, value in megahertz.items()}
-    return {key: value for key, value in hertz.items() if math.isfinite(value)}
-
-
 def _start_time(path: Path, keys: _Keys) -> int | None:
     if not (mjd := keys.get("tstart")):
         return None
     # A float holds an MJD only to 0.6 microseconds.
-    time_ns = 1000 * round((Fraction(mjd) - _UNIX_EPOCH_MJD) * 86400 * 10**6)
+    time_ns = 1000 * round(mjd_to_ns(Fraction(mjd)) / 1000)
     if keys.get("barycentric") or keys.get("pulsarcentric"):
         cause = "is not UTC at the telescope, since its samples were moved to another frame"
     elif abs(time_ns) >= 2**63:
