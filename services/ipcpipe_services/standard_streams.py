@@ -33,7 +33,7 @@ def complain(message: str) -> None:
         print(f"ipcpipe: {message}", file=sys.stderr, flush=True)
 
 
-def write_some(descriptor: int, data: memoryview) -> int:
+def write_some(descriptor: int, data: Any) -> int:
     """It waits for room even if another program has made a shared pipe non-blocking."""
     while True:
         try:

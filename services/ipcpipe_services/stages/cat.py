@@ -6,6 +6,7 @@ import os
 import time
 from collections import Counter
 from contextlib import suppress
+from typing import Any
 
 import ipcpipe
 
@@ -45,23 +46,25 @@ class Cat(Stage):
                     f"so far is {layout}. It ends here: start the next program again for the rest."
                 )
             self._gaps.follow(block, self._written)
-            if not self._write(as_bytes(block.array).data):
+            if not self._write(block.array):
                 return
 
     def finish(self, *, stopped: bool) -> None:
         self._gaps.flush()
         self.summary = {"written_bytes": self._written}
 
-    def _write(self, samples: memoryview) -> bool:
+    def _write(self, array: Any) -> bool:
         """False if nobody reads any more.
 
         It copies: `vmsplice` would leave the pipe pointing at a slot that the writer reuses.
         """
         try:
-            while samples:
-                count = write_some(STDOUT, samples)
+            while True:
+                count = write_some(STDOUT, array)
                 self._written += count
-                samples = samples[count:]
+                if count == array.nbytes:
+                    return True
+                array = as_bytes(array)[count:]
         except OSError as error:
             if error.errno in READER_GONE:
                 return False
@@ -69,7 +72,6 @@ class Cat(Stage):
                 f"cannot write to standard output: {error.strerror}. It took the first "
                 f"{self._written:,} bytes. Make room, or send it elsewhere."
             ) from None
-        return True
 
 
 class _GapWarnings:
