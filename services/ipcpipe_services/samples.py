@@ -14,6 +14,7 @@ MAX_PAIRS = 150  # In a block's `missing`: as many as fit in its metadata.
 # of its own, the time of its publish may stand in for it.
 LIVE = "live"
 TIME_JITTER = "time_jitter"  # In a ring's too: by how many seconds its known times wobble.
+AFTER_PAUSE = "after_pause"  # In a block's: its time is when it came, after a long silence.
 RESTARTED = "sender_restarted"  # In a block's: an unknown stretch of time lies before it.
 _DATATYPE = re.compile(r"([rc])(?:([iu])(8)(_le|_be)?|([iu](?=16|32)|f(?=32|64))(\d\d)(_le|_be))")
 

@@ -100,6 +100,15 @@ def test_a_clock_that_drifts_is_followed_within_one_file(name, tmp_path, suffix)
     assert max(errors) <= 2 * MS
 
 
+def test_a_live_senders_first_pause_starts_a_new_file(name, tmp_path):
+    def send(writer):
+        writer.write(ROWS)
+        writer.write(ROWS, time_ns=time.time_ns() + HOUR, metadata={"after_pause": True})
+
+    assert record(name, tmp_path / "x.wav", send, metadata=RATE | {"live": True}) == {"files": 2}
+    assert replay(name, tmp_path / "x.1.wav").blocks[0].metadata == {"sender_restarted": True}
+
+
 def test_with_no_rate_a_pause_is_still_marked(captures):
     times = steady(10) + steady(10, START + HOUR)
     assert captures(times, {}) == [(0, START), (10, START + HOUR)]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..samples import StreamInfo, as_bytes
+from ..samples import AFTER_PAUSE, StreamInfo, as_bytes
 from ..source import Output, Rows
 from .packet_counters import PacketCounters
 from .packets import Bytes
@@ -58,7 +58,7 @@ class OpenBlock:
         resumed_ns, self.resumed_ns = self.resumed_ns, None
         if fields.get("time_ns") is not None or fields.get("missing_rows"):
             return fields
-        metadata = fields.get("metadata", {}) | {"after_pause": True}
+        metadata = fields.get("metadata", {}) | {AFTER_PAUSE: True}
         return fields | {"time_ns": resumed_ns, "metadata": metadata}
 
     def _claim(self) -> Rows | None:

@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any, Literal
 
 from ..outcome import Failure, Summary
-from ..samples import RESTARTED, StreamInfo
+from ..samples import AFTER_PAUSE, RESTARTED, StreamInfo
 from ..source import Output, Relay, Source
 
 
@@ -90,14 +90,14 @@ class _ShiftedClock:
             now = time.time_ns() - (self._duration(rows) or 0)
             self._set(self._start if isinstance(self._start, int) else now)
             self._wall_shift = (self._known or 0) - now
-        elif own is not None and metadata.get("after_pause"):
+        elif own is not None and metadata.get(AFTER_PAUSE):
             self._set(own + self._wall_shift)
         elif metadata.get(RESTARTED):
             # Only a clock that ran on through the restart can say how long that took.
             if own is None or own + (self._own_shift or 0) <= (self._known or 0):
                 self._own_shift = None
             self._set(None)
-        if own is not None and not metadata.get("after_pause"):
+        if own is not None and not metadata.get(AFTER_PAUSE):
             if self._own_shift is not None:
                 self._set(own + self._own_shift)
             elif (counted := self._counted()) is not None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from ..samples import RESTARTED, StreamInfo, as_bytes
+from ..samples import AFTER_PAUSE, RESTARTED, StreamInfo, as_bytes
 from ..source import Output, Rows
 
 
@@ -82,7 +82,7 @@ class BlockFiller:
             metadata["frequency"] = self._labels.frequency
         time_ns = None if clock is None else clock.time_of(self._first_row)
         if clock is None and self._resumed_ns is not None:
-            time_ns, metadata["after_pause"] = self._resumed_ns, True
+            time_ns, metadata[AFTER_PAUSE] = self._resumed_ns, True
         self._is_restarted, self._resumed_ns = False, None
         self._info.to_host_order(block[:rows])
         self._output.publish(rows, time_ns=time_ns, metadata=metadata)

@@ -32,7 +32,7 @@ class Record(Stage):
         super().__init__()
         if options.output is None:
             raise BadUsage("stage record needs an --output, such as x.sigmf-data.")
-        self._format = formats.by_name(options.output)
+        self._format = formats.for_writing(options.output)
         paths = self._format.files_of(options.output)
         self._template = Template(paths[0])
         self._limits = Limits(options.split_seconds, options.split_bytes, options.keep_bytes)

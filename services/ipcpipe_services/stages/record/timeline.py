@@ -7,11 +7,11 @@ import ipcpipe
 
 from ...formats.writing import Capture, Piece
 from ...formats.zero_fills import ZeroFill
-from ...samples import LIVE, MAX_HERTZ, RESTARTED, TIME_JITTER, StreamInfo
+from ...samples import AFTER_PAUSE, LIVE, MAX_HERTZ, RESTARTED, TIME_JITTER, StreamInfo
 from ...terminal import log
 from .jumps import JumpFinder, Step
 
-_OUR_KEYS = ("frequency", "missing", RESTARTED)
+_OUR_KEYS = ("frequency", "missing", AFTER_PAUSE, RESTARTED)
 
 
 class Timeline:
@@ -102,6 +102,10 @@ class Timeline:
             capture = replace(capture, time_ns=self._best_time(capture, is_known))
         if is_known:
             self._jumps.anchor()
+        elif self._is_live and not self._was_known:
+            # So that the first known time, which a pause may bring, is measured against this.
+            self._jumps = JumpFinder(self._rate, self._jitter)
+            self._jumps.step_to(self.index, self.stamp_ns)
         self._capture = replace(
             capture,
             frequency=self._frequency,
