@@ -9,6 +9,7 @@ from ipcpipe_services.formats.names import read_name
 from ipcpipe_services.outcome import Failure
 from ipcpipe_services.timestamps import parse_time
 from tests.support.fuzz import mutants
+from tests.support.recording import record
 from tests.support.replay import replay
 from tests.support.wav_files import DATA, FMT, SAMPLES, run, wav
 
@@ -106,3 +107,12 @@ def test_fuzzed_names_give_only_sane_values():
         named = read_name(Path(mutant.decode(errors="surrogateescape")))
         assert all(0 < each < 1e13 for each in (named.sample_rate, named.frequency) if each)
         assert abs(named.time_ns or 0) < 2**63
+
+
+def test_frames_are_read_back_with_the_options_that_record_logs(name, tmp_path, caplog):
+    frames, path = np.arange(60, dtype="int64").reshape(5, 4, 3), tmp_path / "frames.raw"
+    with caplog.at_level("INFO"):
+        record(name, path, lambda writer: writer.write(frames), frames.shape, frames.dtype)
+    assert "--dtype int64 --shape 4,3" in caplog.text
+    found = replay(name, path, dtype="int64", shape="4,3")
+    np.testing.assert_array_equal(found.samples, frames, strict=True)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ..options import Options, SampleOptions
+from ..options import Options, SampleOptions, stated_frames
 from ..outcome import BadUsage
 from ..samples import SampleFormat, StreamInfo
 from ..source import Source
@@ -48,10 +48,13 @@ class Raw(Format):
         for_writing(path)  # It reads any name, and writes only its own.
         datatype = info.format.name.replace("_be", "_le")  # A ring has the host's byte order.
         _check_name(info, datatype, path)
-        if path.suffix.lower() in _UNTYPED and info.format.is_sigmf:
+        if path.suffix.lower() in _UNTYPED:
+            shape = ",".join(map(str, info.frame or ()))
             log.info(
-                "%s will not say what it holds. Read it with --format %s --channels %d%s",
-                *(path, datatype, info.channels),
+                "%s will not say what it holds. Read it with %s %s%s",
+                path,
+                f"--format {datatype}" if info.format.is_sigmf else f"--dtype {datatype}",
+                f"--shape {shape}" if shape else f"--channels {info.channels}",
                 f" --sample-rate {info.sample_rate}" if info.sample_rate else "",
             )
         return PlainEncoding(info)
@@ -81,6 +84,8 @@ def _check_name(info: StreamInfo, datatype: str, path: Path) -> None:
 
 
 def _describe(name: str, path: Path | None, named: Named, options: Options) -> StreamInfo:
+    if frames := stated_frames(options):
+        return frames
     stated = options.take(SampleOptions)
     by_suffix = _DATATYPES.get(path.suffix.lower()) if path else None
     if not (stated.format or by_suffix or named.datatype):

@@ -13,7 +13,7 @@ from pathlib import Path
 from .. import formats
 from ..formats.base import HEAD_BYTES
 from ..formats.containers import bytes_to_tell
-from ..options import FlushOptions, Options, WhenFullOptions, stated_frames
+from ..options import FlushOptions, Options, WhenFullOptions
 from ..outcome import BadUsage, Failure
 from ..samples import LIVE, as_bytes
 from ..source import IncompleteInput, Output, Source
@@ -31,9 +31,7 @@ class Pipe(Source):
     def __init__(self, name: str, path: Path | None, options: Options) -> None:
         """With no `path` it is standard input."""
         asked = formats.asked_for(options)
-        chosen = asked or formats.by_name(path)
-        frames = stated_frames(options) if type(chosen) is type(formats.by_name(None)) else None
-        self.info = frames or chosen.describe_pipe(name, path, options)
+        self.info = (asked or formats.by_name(path)).describe_pipe(name, path, options)
         self._name = name
         self._head = None if asked else b""  # What has come so far, while it may be a header.
         self._held = b""  # What no block has taken of it yet.
