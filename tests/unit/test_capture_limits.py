@@ -59,7 +59,7 @@ def test_memory_is_flat_and_work_is_linear(tmp_path, monkeypatch):
     path = tmp_path / "x.pcap"
 
     def cost(count):
-        packets = sent(counted(count), most=32)
+        packets = sent(counted(count, size=2000), most=1480)
         del packets[::50]
         path.write_bytes(capture([frame(packet, ANY_2) for packet in packets], ANY_2))
         calls = 0

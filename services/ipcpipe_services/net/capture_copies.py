@@ -25,7 +25,7 @@ class _Sightings:
 
     def is_new(self, packet: Hashable, place: Hashable, times_shown: int = 1) -> bool:
         key = hash(packet)
-        sent, counts = self._seen.pop(key, None) or (0, {})
+        sent, counts = self._seen.pop(key, (0, {}))
         counts[place] = counts.get(place, 0) + 1
         sent_here = -(-counts[place] // times_shown)
         self._seen[key] = (max(sent, sent_here), counts)
