@@ -165,10 +165,11 @@ def test_a_short_last_file_gives_its_whole_rows(read, caplog, data, file_size):
     [
         (dada().replace(b"FREQ 1420.4", b"FREQ 1420.40575177"), "header of 519 bytes"),
         (dada().replace(b"FREQ 1420.4\n", b""), "header of 500 bytes"),
+        (dada(lambda text: text.ljust(512)).replace(b"\n", b"\r\n", 9), "header of 521 bytes"),
         (dada(HDR_SIZE=None)[:512].ljust(4096, b"\0") + SAMPLES, "no HDR_SIZE"),
         (dada(FILE_SIZE=80), "wrote on past FILE_SIZE"),
     ],
-    ids=["longer", "shorter", "no size", "too long"],
+    ids=["longer", "shorter", "spaces", "no size", "too long"],
 )
 def test_the_setting_that_an_error_offers_gives_the_samples(read, refusal, content, words):
     (spec,) = offered(refusal(content, words))

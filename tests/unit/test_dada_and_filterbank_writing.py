@@ -111,6 +111,14 @@ def test_dada_in_produce(name, write, dtype, rate):
     assert found.metadata["frequency"] == TUNED["frequency"]
 
 
+def test_dada_that_is_not_whole_words_opens_in_baseband(name, write, caplog):
+    array = noise("i1", 7, 2)
+    path = write("x.dada", array)
+    assert in_baseband(path)[1].tobytes() == array[:6].tobytes()
+    assert replay(name, path).samples.tobytes() == array.tobytes()
+    assert "cut short" not in caplog.text
+
+
 def test_a_dada_sequence_is_one_observation(name, tmp_path, write):
     array = noise("i1", 1000, 4)
     template = write("x{index}.dada", array, split_seconds=1e-4)

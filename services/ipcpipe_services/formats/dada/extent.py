@@ -59,6 +59,9 @@ class Extent:
 
     def _check_header_length(self) -> None:
         """An editor that adds or removes a character moves every sample."""
+        extra = self.nbytes - self.file_size
+        if self.file_size and extra > 0 and self.head[self.start - 1 :][: extra + 1].isspace():
+            raise self._moved_to(self.start + extra)  # It is padded with spaces.
         text_end = self.head.find(b"\0")
         if not 0 <= text_end < self.start:
             return
@@ -69,17 +72,20 @@ class Extent:
             # Samples may start with zeros too. If those are many, a short file is just short.
             is_likely = self.nbytes > self.file_size or padding_end - start < _FEW_BYTES
             if text_end < start <= min(padding_end, MAX_BYTES - 1) and has_moved and is_likely:
-                raise Failure(
-                    f"{self.path} seems to have a header of {start:,} bytes, not {self.start:,}: "
-                    "an edit may have changed its length. Give the right one, such as "
-                    f"--file-format dada:hdr-size={start}."
-                )
+                raise self._moved_to(start)
         if text_end + _FEW_BYTES < padding_end < self.start and self.head[self.start - 1]:
             log.warning(
                 "%s has bytes other than padding at the end of its header. If an edit shortened "
                 "that, give its length: --file-format dada:hdr-size=N",
                 self.path,
             )
+
+    def _moved_to(self, start: int) -> Failure:
+        return Failure(
+            f"{self.path} seems to have a header of {start:,} bytes, not {self.start:,}: an edit "
+            "may have changed its length. Give the right one, such as --file-format "
+            f"dada:hdr-size={start}."
+        )
 
     def _too_long(self) -> Failure:
         with self.path.open("rb") as file:

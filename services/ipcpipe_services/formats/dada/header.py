@@ -8,6 +8,8 @@ from ...timestamps import parse_time
 MIN_BYTES, MAX_BYTES = 64, 1 << 20
 MAX_TEXT_BYTES = 1 << 17  # However it is escaped, this fits in a ring's metadata.
 DATATYPE_KEY = "IPCPIPE_DATATYPE"  # NBIT 32 alone could be floats or integers.
+EXACT_SIZE_KEY = "IPCPIPE_BYTES"  # `record` may round FILE_SIZE up, to a multiple of WORD_BYTES.
+WORD_BYTES = 4
 _BOM = b"\xef\xbb\xbf"
 _LINE = re.compile(r"\s*([^\s=#]+)[\s=]*([^#]*)")
 _NUMBER = re.compile(r"[+-]?(\d{1,30}\.?\d{0,60}|\.\d{1,60})(e[+-]?0?\d{1,2})?", re.I | re.ASCII)
@@ -85,6 +87,12 @@ class Header:
         if value % 1 or value < low:
             raise BadHeader(f"{key} must be a whole number from {low}, not {self.text(key)}")
         return int(value)
+
+    def file_size(self) -> int:
+        """0 if it gives none."""
+        size = self.count("FILE_SIZE", 0)
+        exact = self.count(EXACT_SIZE_KEY, size)
+        return exact if 0 < size - exact < WORD_BYTES else size
 
     def utc_start(self) -> Fraction | None:
         """In Unix nanoseconds."""

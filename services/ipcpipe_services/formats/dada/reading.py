@@ -59,7 +59,7 @@ def _open(path: Path, settings: Settings, options: SampleOptions) -> Recording:
         info = replace(info, extras=info.extras | {ROW_ORDER: layout.row_order})
     _check_rows(path, header, info)
 
-    file_size = header.count("FILE_SIZE", 0) if settings.file_size is None else settings.file_size
+    file_size = header.file_size() if settings.file_size is None else settings.file_size
     overlap = header.count("OBS_OVERLAP", 0)
     extent = Extent(path, head, start, bool(settings.hdr_size), nbytes, file_size, overlap)
     if heaps:

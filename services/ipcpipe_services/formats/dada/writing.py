@@ -13,7 +13,7 @@ from ...timestamps import format_time
 from ..mjd import ns_to_mjd
 from ..plain import PlainEncoding
 from ..writing import CannotHold, Capture
-from .header import DATATYPE_KEY, MAX_TEXT_BYTES, BadHeader, Header
+from .header import DATATYPE_KEY, EXACT_SIZE_KEY, MAX_TEXT_BYTES, WORD_BYTES, BadHeader, Header
 from .kept_keys import ORIGINAL, as_lines, keys_from
 from .layout import ROW_ORDER, Layout, implies_layout
 
@@ -53,8 +53,12 @@ class DadaEncoding(PlainEncoding):
         if first is not self._first:
             self._first, self._around_size = first, self._text_for(first)
         before, after = self._around_size
-        size = b"FILE_SIZE %-20d\n" % (rows * self.row_bytes)
-        return (before + size + after).ljust(self._header_bytes, b"\0")
+        size = exact = rows * self.row_bytes
+        if self.info.format.scalar.itemsize == 1:
+            # baseband refuses a FILE_SIZE that is not whole words, and forgives a short file.
+            size += -size % WORD_BYTES
+        sizes = f"FILE_SIZE {size:<20}\n{EXACT_SIZE_KEY} {exact:<20}\n".encode()
+        return (before + sizes + after).ljust(self._header_bytes, b"\0")
 
     def _text_for(self, first: Capture) -> tuple[bytes, bytes]:
         """FILE_SIZE lies in the first page, so a kill cannot leave it half written."""
@@ -73,7 +77,7 @@ class DadaEncoding(PlainEncoding):
         elif not self._says("FREQ", first.frequency):
             keys["FREQ"] = _megahertz(first.frequency)
         before = {key: keys[key] for key in _FIRST_KEYS} | {"HDR_SIZE": str(self._header_bytes)}
-        return as_lines(before), as_lines(_without(keys, *before, "FILE_SIZE"))
+        return as_lines(before), as_lines(_without(keys, *before, "FILE_SIZE", EXACT_SIZE_KEY))
 
     def _start_of(self, first: Capture) -> tuple[Fraction, int]:
         """When the observation began, in Unix nanoseconds, and its bytes before this file."""

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-UNKNOWN_FOFF = -1e-9  # What `record` writes for no bandwidth. Some readers divide by it.
+UNKNOWN_FOFF = 1e-9  # What `record` writes for no bandwidth. Some readers divide by it.
 
 
 def band_of(keys: dict[str, Any]) -> dict[str, float]:
