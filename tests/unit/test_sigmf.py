@@ -16,10 +16,9 @@ SAMPLES = VALUES.tobytes()
 
 @pytest.fixture
 def read(name, tmp_path):
-    def run(filename, content, format=None, **options):
+    def run(filename, content, **options):
         (tmp_path / filename).write_bytes(content)
-        asked = format
-        return replay(name, tmp_path / filename, format=asked, **options)
+        return replay(name, tmp_path / filename, **options)
 
     return run
 
