@@ -118,6 +118,8 @@ class _PlainFile(OpenFile):
             return
         if lost:
             self._marks.add(Mark(self.rows, lost, missing_rows=lost))
+            if self._encoding.counts_ahead:
+                self._count(self.rows + lost)
             self._file.append_zeros(lost)
         if capture.frequency != self._frequency:
             self._marks.add(Mark(self.rows, frequency=capture.frequency))

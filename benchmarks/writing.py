@@ -1,0 +1,112 @@
+"""`cat` and `record` against a bare `write` loop: `python -m benchmarks.writing [FOLDER]`."""
+
+import argparse
+import fcntl
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import ipcpipe
+
+BLOCK_BYTES = 1 << 20
+SLOTS = 8
+METADATA = {"datatype": "ci16_le", "sample_rate": 1e6, "frequency": 1e9}
+SAMPLES = np.random.default_rng(0).integers(-999, 999, (BLOCK_BYTES // 4, 1, 2), dtype="int16")
+
+
+def bare(fd: int, blocks: int) -> None:
+    for _ in range(blocks):
+        left = SAMPLES.data.cast("B")
+        while left:
+            left = left[os.write(fd, left) :]
+
+
+def bare_to_file(folder: Path, blocks: int) -> float:
+    started = time.monotonic()
+    with (folder / "bare").open("wb", buffering=0) as file:
+        bare(file.fileno(), blocks)
+        os.fsync(file.fileno())
+    return time.monotonic() - started
+
+
+def through_ring(arguments: list[str], blocks: int, stdout: int | None) -> float:
+    """The slots are filled once, so that the writer costs little more than the bare loop's."""
+    name = f"bench-writing-{os.getpid()}"
+    command = [sys.executable, "-m", "ipcpipe", "consume", name, *arguments, "--json"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdout=stdout or pipe, stderr=pipe) as consumer:
+        ring = ipcpipe.create(
+            name, SAMPLES.shape, SAMPLES.dtype, slots=SLOTS, metadata=METADATA, device="cpu"
+        )
+        with ring as writer:
+            writer.wait_for_readers(1, 60)
+            for number in range(blocks):
+                with writer.claim() as block:
+                    block.time_ns = 10**18 + number * len(SAMPLES) * 1000
+                    if number < SLOTS:
+                        block.array[:] = SAMPLES
+        out, errors = consumer.communicate()
+    summary = json.loads((out or errors).splitlines()[-1])
+    assert (summary.get("error"), summary["bytes"]) == (None, blocks * BLOCK_BYTES), summary
+    return float(summary["seconds"])
+
+
+def record(output: str, options: list[str], folder: Path, blocks: int) -> float:
+    return through_ring(["record", "--output", str(folder / output), *options], blocks, None)
+
+
+def to_pipe(use_ring: bool, folder: Path, blocks: int) -> float:
+    drain = ["dd", "of=/dev/null", f"bs={BLOCK_BYTES}", "status=none"]
+    with subprocess.Popen(drain, stdin=subprocess.PIPE) as reader:
+        assert reader.stdin is not None
+        fd = reader.stdin.fileno()
+        fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, BLOCK_BYTES)
+        if use_ring:
+            return through_ring(["cat"], blocks, fd)
+        started = time.monotonic()
+        bare(fd, blocks)
+        return time.monotonic() - started
+
+
+GROUPS = [
+    {"bare, to a pipe": partial(to_pipe, False), "cat": partial(to_pipe, True)},
+    {
+        "bare, to a file": bare_to_file,
+        **{
+            f"record {suffix}": partial(record, f"x{suffix}", [])
+            for suffix in (".sigmf-data", ".dada", ".wav", ".npy", ".raw")
+        },
+        "record, split at 64 MiB": partial(record, "{index}.sigmf-data", ["--split-bytes=64MiB"]),
+    },
+]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", help="On the disk to try. By default, TMPDIR.")
+    parser.add_argument("--blocks", type=int, default=1024, help="Of 1 MiB.")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    for cases in GROUPS:
+        rates: dict[str, list[float]] = {case: [] for case in cases}
+        for _ in range(options.rounds):
+            for case, run in cases.items():
+                with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+                    seconds = run(Path(folder), options.blocks)
+                rates[case].append(options.blocks * BLOCK_BYTES / seconds / 1e9)
+        baseline = statistics.median(next(iter(rates.values())))
+        for case, found in rates.items():
+            rate, spread = statistics.median(found), f"{min(found):.2f} to {max(found):.2f}"
+            print(f"{case:24} {rate:5.2f} GB/s ({spread}) {rate / baseline:5.0%}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
