@@ -58,6 +58,16 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(is_wanted, items)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A logged file name may not be UTF-8, and xdist's worker dies trying to send such text."""
+    report = yield
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
+    return report
+
+
 @pytest.fixture(autouse=True)
 def _no_stray_frees(request):
     """Freeing GPU memory waits for the device, so the last test's must go before any gate."""
