@@ -3,7 +3,8 @@
 import ctypes
 import os
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 import posix_ipc
@@ -13,6 +14,8 @@ from .opening import Opening
 
 _SEM_T_BYTES = 32
 _Timespec = ctypes.c_long * 2
+# An opener in Python could be interrupted after the open, and so lose the descriptor.
+_open_privately = partial(os.open, mode=0o600)
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.sem_open.restype = ctypes.c_void_p
@@ -85,14 +88,12 @@ def create_semaphore(name: str, mode: int) -> None:
     image = ctypes.create_string_buffer(_SEM_T_BYTES)
     _libc.sem_init(image, 1, 0)
     semaphores_made_here.add(name)
-    with open(semaphore_path(name), "xb", opener=_open_privately) as file:
+    path = semaphore_path(name)
+    with ExitStack() as stack:
+        with Opening(path):  # Not around the write: no room for that means bytes, not inodes.
+            file = stack.enter_context(open(path, "xb", opener=_open_privately))
         os.fchmod(file.fileno(), mode)
         file.write(image.raw)
-
-
-def _open_privately(path: str, flags: int) -> int:
-    with Opening(path):
-        return os.open(path, flags, 0o600)
 
 
 def remove_semaphore(name: str) -> None:
