@@ -4,6 +4,7 @@ import argparse
 import fcntl
 import json
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -95,10 +96,12 @@ def main() -> None:
     parser.add_argument("--blocks", type=int, default=1024, help="Of 1 MiB.")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
+    shuffler = random.Random(0)
     for cases in GROUPS:
         rates: dict[str, list[float]] = {case: [] for case in cases}
         for _ in range(options.rounds):
-            for case, run in cases.items():
+            # A case inherits the disk's and the page cache's state, so none always comes first.
+            for case, run in shuffler.sample(list(cases.items()), len(cases)):
                 with tempfile.TemporaryDirectory(dir=options.folder) as folder:
                     seconds = run(Path(folder), options.blocks)
                 rates[case].append(options.blocks * BLOCK_BYTES / seconds / 1e9)
