@@ -19,31 +19,51 @@ import ipcpipe
 
 BLOCK_BYTES = 1 << 20
 SLOTS = 8
+SETTLE_SECONDS = 2.5
+WRITING_CORE, OTHER_CORE = max(os.sched_getaffinity(0)), min(os.sched_getaffinity(0))
 METADATA = {"datatype": "ci16_le", "sample_rate": 1e6, "frequency": 1e9}
 SAMPLES = np.random.default_rng(0).integers(-999, 999, (BLOCK_BYTES // 4, 1, 2), dtype="int16")
+# One buffer stays in the processor's cache, which a ring's slots do not. So there are two baselines.
+ONE_BUFFER = [SAMPLES]
+RING_OF_BUFFERS = [SAMPLES.copy() for _ in range(SLOTS)]
 
 
-def bare(fd: int, blocks: int) -> None:
-    for _ in range(blocks):
-        left = SAMPLES.data.cast("B")
+def bare(fd: int, buffers: list[np.ndarray], blocks: int) -> None:
+    for number in range(blocks):
+        left = buffers[number % len(buffers)].data.cast("B")
         while left:
             left = left[os.write(fd, left) :]
 
 
-def bare_to_file(folder: Path, blocks: int) -> float:
+def warm_pages(folder: Path, blocks: int) -> None:
+    """A VM may hand pages back to its host two seconds after they are freed, and they are then
+    several times slower to touch. So each case lets that pass, and frees its own on its core."""
+    os.sched_setaffinity(0, {WRITING_CORE})
+    time.sleep(SETTLE_SECONDS)
+    with tempfile.TemporaryFile(buffering=0, dir=folder) as file:
+        bare(file.fileno(), ONE_BUFFER, blocks)
+
+
+def bare_to_file(buffers: list[np.ndarray], folder: Path, blocks: int) -> float:
+    warm_pages(folder, blocks)
     started = time.monotonic()
     with (folder / "bare").open("wb", buffering=0) as file:
-        bare(file.fileno(), blocks)
+        bare(file.fileno(), buffers, blocks)
         os.fsync(file.fileno())
     return time.monotonic() - started
 
 
-def through_ring(arguments: list[str], blocks: int, stdout: int | None) -> float:
+def through_ring(arguments: list[str], folder: Path, blocks: int, stdout: int | None) -> float:
     """The slots are filled once, so that the writer costs little more than the bare loop's."""
     name = f"bench-writing-{os.getpid()}"
     command = [sys.executable, "-m", "ipcpipe", "consume", name, *arguments, "--json"]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdout=stdout or pipe, stderr=pipe) as consumer:
+        assert consumer.stderr is not None
+        consumer.stderr.readline()  # It has started, and says that it is waiting for the ring.
+        os.sched_setaffinity(consumer.pid, {WRITING_CORE})
+        warm_pages(folder, blocks)
+        os.sched_setaffinity(0, {OTHER_CORE})
         ring = ipcpipe.create(
             name, SAMPLES.shape, SAMPLES.dtype, slots=SLOTS, metadata=METADATA, device="cpu"
         )
@@ -61,26 +81,33 @@ def through_ring(arguments: list[str], blocks: int, stdout: int | None) -> float
 
 
 def record(output: str, options: list[str], folder: Path, blocks: int) -> float:
-    return through_ring(["record", "--output", str(folder / output), *options], blocks, None)
+    return through_ring(["record", "--output", str(folder / output), *options], folder, blocks, None)
 
 
-def to_pipe(use_ring: bool, folder: Path, blocks: int) -> float:
+def to_pipe(buffers: list[np.ndarray] | None, folder: Path, blocks: int) -> float:
     drain = ["dd", "of=/dev/null", f"bs={BLOCK_BYTES}", "status=none"]
     with subprocess.Popen(drain, stdin=subprocess.PIPE) as reader:
         assert reader.stdin is not None
+        os.sched_setaffinity(reader.pid, {OTHER_CORE})
         fd = reader.stdin.fileno()
         fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, BLOCK_BYTES)
-        if use_ring:
-            return through_ring(["cat"], blocks, fd)
+        if buffers is None:
+            return through_ring(["cat"], folder, blocks, fd)
+        warm_pages(folder, blocks)
         started = time.monotonic()
-        bare(fd, blocks)
+        bare(fd, buffers, blocks)
         return time.monotonic() - started
 
 
 GROUPS = [
-    {"bare, to a pipe": partial(to_pipe, False), "cat": partial(to_pipe, True)},
     {
-        "bare, to a file": bare_to_file,
+        "bare, one buffer": partial(to_pipe, ONE_BUFFER),
+        "bare, 8 buffers": partial(to_pipe, RING_OF_BUFFERS),
+        "cat": partial(to_pipe, None),
+    },
+    {
+        "bare, one buffer": partial(bare_to_file, ONE_BUFFER),
+        "bare, 8 buffers": partial(bare_to_file, RING_OF_BUFFERS),
         **{
             f"record {suffix}": partial(record, f"x{suffix}", [])
             for suffix in (".sigmf-data", ".dada", ".wav", ".npy", ".raw")
@@ -93,8 +120,8 @@ GROUPS = [
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", help="On the disk to try. By default, TMPDIR.")
-    parser.add_argument("--blocks", type=int, default=1024, help="Of 1 MiB.")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--blocks", type=int, default=256, help="Of 1 MiB.")
+    parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     shuffler = random.Random(0)
     for cases in GROUPS:
@@ -105,10 +132,11 @@ def main() -> None:
                 with tempfile.TemporaryDirectory(dir=options.folder) as folder:
                     seconds = run(Path(folder), options.blocks)
                 rates[case].append(options.blocks * BLOCK_BYTES / seconds / 1e9)
-        baseline = statistics.median(next(iter(rates.values())))
+        baselines = [statistics.median(rates[case]) for case in cases if case.startswith("bare")]
         for case, found in rates.items():
             rate, spread = statistics.median(found), f"{min(found):.2f} to {max(found):.2f}"
-            print(f"{case:24} {rate:5.2f} GB/s ({spread}) {rate / baseline:5.0%}", flush=True)
+            shares = " ".join(f"{rate / baseline:5.0%}" for baseline in baselines)
+            print(f"{case:24} {rate:5.2f} GB/s ({spread}) {shares}", flush=True)
 
 
 if __name__ == "__main__":
