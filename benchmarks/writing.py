@@ -23,7 +23,7 @@ SETTLE_SECONDS = 2.5
 WRITING_CORE, OTHER_CORE = max(os.sched_getaffinity(0)), min(os.sched_getaffinity(0))
 METADATA = {"datatype": "ci16_le", "sample_rate": 1e6, "frequency": 1e9}
 SAMPLES = np.random.default_rng(0).integers(-999, 999, (BLOCK_BYTES // 4, 1, 2), dtype="int16")
-# One buffer stays in the processor's cache, which a ring's slots do not. So there are two baselines.
+# One buffer stays in the processor's cache, and a ring's slots do not: hence two baselines.
 ONE_BUFFER = [SAMPLES]
 RING_OF_BUFFERS = [SAMPLES.copy() for _ in range(SLOTS)]
 
@@ -81,7 +81,9 @@ def through_ring(arguments: list[str], folder: Path, blocks: int, stdout: int | 
 
 
 def record(output: str, options: list[str], folder: Path, blocks: int) -> float:
-    return through_ring(["record", "--output", str(folder / output), *options], folder, blocks, None)
+    return through_ring(
+        ["record", "--output", str(folder / output), *options], folder, blocks, None
+    )
 
 
 def to_pipe(buffers: list[np.ndarray] | None, folder: Path, blocks: int) -> float:
