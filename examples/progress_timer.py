@@ -11,8 +11,13 @@ import ipcpipe
 RING = f"timer-{os.getpid()}"
 
 SLOW = r"""
+__device__ long long now() {  // clock64 differs between SMs, and a pre-empted kernel may move.
+    long long ns;
+    asm volatile("mov.u64 %0, %globaltimer;" : "=l"(ns));
+    return ns;
+}
 extern "C" __global__ void slow() {
-    for (const long long start = clock64(); clock64() - start < 1000000000;) {}  // About 0.5 s.
+    for (const long long end = now() + 500000000; now() < end;) {}  // 0.5 s.
 }
 """
 
@@ -56,9 +61,11 @@ if __name__ == "__main__":
         working = threads.submit(work, reader)
         signal.signal(signal.SIGALRM, report)
         signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
-        while ipcpipe.status(RING).readers[0].lag and not working.done():
-            time.sleep(0.01)
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        reader.stop()
+        try:
+            while ipcpipe.status(RING).readers[0].lag and not working.done():
+                time.sleep(0.01)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            reader.stop()
         working.result()
     print(f"{len(answers)} answers during the waits, the slowest in {max(answers) * 1e3:.1f} ms")

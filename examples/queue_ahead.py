@@ -12,9 +12,14 @@ import ipcpipe
 RING, BLOCKS, ROWS = f"ahead-{os.getpid()}", 64, 1024
 
 SLOW_SUM = r"""
+__device__ long long now() {  // clock64 differs between SMs, and a pre-empted kernel may move.
+    long long ns;
+    asm volatile("mov.u64 %0, %globaltimer;" : "=l"(ns));
+    return ns;
+}
 extern "C" __global__ void slow_sum(const int* data, long long rows, long long* total,
                                     volatile int* finished) {
-    for (const long long start = clock64(); clock64() - start < 20000000;) {}  // About 10 ms.
+    for (const long long end = now() + 10000000; now() < end;) {}  // 10 ms.
     for (long long row = 0; row < rows; ++row) *total += data[row];
     *finished = *finished + 1;
 }
