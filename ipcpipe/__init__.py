@@ -26,7 +26,8 @@ from ._ring.read_block import ReadBlock, ReadPart
 from ._ring.reader import Reader, attach
 from ._ring.resident import Resident, resident, resident_header
 from ._ring.select import select
-from ._ring.status import FieldStatus, ReaderStatus, RingStatus, rings, status
+from ._ring.stage import Spec, Stage
+from ._ring.status import FieldStatus, GroupStatus, ReaderStatus, RingStatus, rings, status
 from ._ring.write_block import WriteBlock, WritePart
 from ._ring.writer import Writer, create
 
@@ -36,6 +37,7 @@ __all__ = [
     "ClosedError",
     "EndOfStream",
     "FieldStatus",
+    "GroupStatus",
     "ReadBlock",
     "ReadPart",
     "Reader",
@@ -46,6 +48,8 @@ __all__ = [
     "RingExists",
     "RingStatus",
     "RingTimeout",
+    "Spec",
+    "Stage",
     "Totals",
     "WriteBlock",
     "WritePart",

@@ -27,6 +27,11 @@ class Point(Enum):
     SEAT_FOUND_DEAD = auto()
     SEAT_LEFT = auto()
 
+    # Sharing blocks in a group.
+    GROUP_FOUND = auto()
+    BEFORE_BLOCK_LOCK = auto()
+    BEFORE_BLOCK_DONE = auto()
+
     # Publishing and releasing.
     BEFORE_HEAD = auto()
     HEAD_STORED = auto()

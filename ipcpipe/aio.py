@@ -24,8 +24,9 @@ from ._ring.arguments import check_timeout
 from ._ring.attachment import POLL_SECONDS, no_ring
 from ._ring.awaiting import Caller
 from ._ring.endpoint import Endpoint, core_of
-from ._ring.read_block import ReadBlock
+from ._ring.read_block import ReadBlock, is_failure
 from ._ring.reader_core import ReaderCore
+from ._ring.status import RingStatus
 from ._ring.waiting import Pause, deadline_after
 from ._ring.write_block import WriteBlock
 from ._ring.writer_core import WriterCore
@@ -51,13 +52,22 @@ class Reader(_AsyncEndpoint):
 
     _core: ReaderCore
 
-    async def receive(self, timeout: float | None = None) -> ReadBlock:
-        """As `ipcpipe.Reader.receive`. If it is cancelled or `timeout` runs out, it takes nothing.
+    async def receive(
+        self, timeout: float | None = None, *, blocks: int | None = None
+    ) -> ReadBlock:
+        """As `ipcpipe.Reader.receive`, with its `blocks`. If it is cancelled or `timeout` runs
+        out, it takes nothing.
 
-        with await reader.receive() as block:
-            kernel(block.array)
+            with await reader.receive() as block:
+                kernel(block.array)
         """
-        return await self._caller.call(self._core.receive, timeout, timeout)
+        if blocks is None:
+            return await self._caller.call(self._core.receive, timeout, timeout)
+        return await self._caller.call(self._core.receive_up_to, (timeout, blocks), timeout)
+
+    def status(self) -> RingStatus:
+        """As `ipcpipe.Reader.status`. It never waits."""
+        return self._core.call(self._core.status, None)
 
     def __aiter__(self) -> Self:
         return self
@@ -79,8 +89,13 @@ class Reader(_AsyncEndpoint):
             self._core.call(self._core.release_all, None)
         await self._caller.close()
 
-    async def __aexit__(self, *_: object) -> None:
+    async def abort(self) -> None:
+        """As `ipcpipe.Reader.abort`."""
+        self._core.plan_to_fail()
         await self.close()
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        await (self.abort() if is_failure(error_type) else self.close())
 
 
 class Writer(_AsyncEndpoint):

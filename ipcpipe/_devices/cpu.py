@@ -1,5 +1,6 @@
 """The CPU back end: the same protocol with no upload. Also any ring's CPU readers."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -97,6 +98,9 @@ class CpuImporter:
         self._buffers: dict[int, Array] = {}
 
     def release_recorder(self, log: memoryview) -> None:
+        return None
+
+    def watch_kernels(self, pass_on: Callable[[int], None]) -> None:
         return None
 
     def cursor(self, seat: Seat, start: int, writer: Notifier) -> ReadCursor:

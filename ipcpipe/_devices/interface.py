@@ -1,6 +1,6 @@
 """What the library needs of a device: memory, copies and events, for each end of a ring."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -136,6 +136,10 @@ class Importer(Protocol):
 
     def release_recorder(self, log: memoryview) -> ReleaseRecorder | None:
         """None where nothing is ever queued, so that a release is complete at once."""
+
+    def watch_kernels(self, pass_on: Callable[[int], None]) -> ReleaseRecorder | None:
+        """The same, for releases that the writer is not shown. `pass_on` is told how many have had
+        their kernels finish: at a later call, or from a timer."""
 
     def cursor(self, seat: Seat, start: int, writer: Notifier) -> ReadCursor: ...
     def copy_rows(self, index: int, capacity: int, parts: list[range]) -> Array:

@@ -23,6 +23,7 @@ class Description:
     gpu_uuid: str | None
     metadata: dict[str, Any]
     loss_mask_shape: tuple[int, int] | None  # For one block: packet times, and inputs.
+    offset: int  # Where in the stream this writer starts.
 
     @property
     def row_bytes(self) -> int:

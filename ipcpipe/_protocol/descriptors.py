@@ -41,6 +41,7 @@ class Note(NamedTuple):
     time_ns: int | None = None
     metadata: bytes = b""
     loss_mask: bytes = b""
+    time_known: bool = True  # Unless `time_ns` is None.
 
 
 class Notes(NamedTuple):
@@ -86,8 +87,8 @@ class DescriptorTable:
         if note is None:
             packed = _pack(offset, rows, 0, gap, time_ns(), now, dropped, 0, 1, False, False)
         else:
-            missing, when, metadata, loss_mask = note
-            flags = when is not None, bool(missing or metadata)
+            missing, when, metadata, loss_mask, is_known = note
+            flags = is_known and when is not None, bool(missing or metadata)
             when = time_ns() if when is None else when
             packed = _pack(offset, rows, missing, gap, when, now, dropped, len(metadata), 1, *flags)
             if metadata:
@@ -117,7 +118,7 @@ class DescriptorTable:
         notes = notes or Notes({})
         for place in {0, count - 1, *notes.by_block}:
             note = notes.by_block.get(place, _PLAIN)
-            note = Note(note.missing_rows, notes.time_of(place), note.metadata, note.loss_mask)
+            note = note._replace(time_ns=notes.time_of(place))
             before, own_gap = place * full, 0 if place else gap
             own_rows = min(rows - before, full)
             self.write(slots[place], own_rows, offset + before, own_gap, dropped, note)

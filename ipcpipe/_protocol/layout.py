@@ -5,7 +5,7 @@ from dataclasses import dataclass
 # The magic, the version word and the OWNER and LIVE locks are the same in every version,
 # so that any release can recognise another's ring and replace a dead one.
 MAGIC = b"ipcpipe\0"
-VERSION = 4
+VERSION = 5
 
 PAGE = 4096
 WORD = 8
@@ -50,18 +50,27 @@ AWAITED_HEAD = 4  # The occupant will release nothing until HEAD is at least thi
 # A killed process's kernel may run on after its lock has gone, so each gets a cursor of its own.
 RESIDENT_CURSORS = range(5, 17)
 STARTED_TICKET = 17  # The occupant's ticket again, once it has chosen its first block.
+GROUP_TICKET = 18  # The ticket again, if the occupant is a group. CURSOR is then its first block.
+JOINS = 19  # How often a member has joined a group at this seat.
 RELEASE_LOG = 24
 # Then the bytes where a line of JSON about the occupant starts, and its release events' handles.
 SEAT_INFO, SEAT_HANDLES = 1024, 2048
 
+# A group's words for each slot: see `groups.py`. The last three are running totals.
+DONE, TAKEN, REDELIVERED, GIVEN_UP_BLOCKS, GIVEN_UP_ROWS = range(5)
+GROUP_WORDS = 5
+
 # Locked bytes. They are names for kernel locks, and unrelated to what is stored there.
 OWNER_LOCK, LIVE_LOCK, IMPORTER_LOCK, FIRST_SEAT_LOCK = range(4)
+GROUPS_LOCK = FIRST_SEAT_LOCK + SEATS
+FIRST_BLOCK_LOCK = GROUPS_LOCK + 1  # MAX_SLOTS of them for each seat.
 
 
 @dataclass(frozen=True)
 class Layout:
     """Byte offsets of the regions that follow the seats."""
 
+    group_tables: int  # One for each seat.
     ready_log: int
     writer_handles: int  # Its GPU memory, then its ready events.
     descriptors: int
@@ -79,6 +88,7 @@ class Layout:
     ) -> "Layout":
         offsets = [seat_byte(SEATS, 0)]
         for nbytes in (
+            SEATS * slots * GROUP_WORDS * WORD,
             (STOPS + slots) * WORD,
             (1 + slots) * HANDLE_BYTES,
             (slots + spare) * DESCRIPTOR_BYTES,

@@ -25,6 +25,7 @@ class Pending(Enum):
     IN_FLIGHT = auto()
     OWN_KERNELS = auto()
     OWN_UPLOAD = auto()
+    OTHER_MEMBERS = auto()
 
 
 class Ending(Enum):
@@ -182,6 +183,10 @@ class ReadCursor:
     def dropped_rows(self) -> int:
         """All that the writer has dropped."""
         return self._words[DROPPED_ROWS]
+
+    def stream_end(self) -> int:
+        """The offset after the last row, sent or dropped, once the ring is closed."""
+        return self._segment.description.offset + self._words[layout.ROWS] + self.dropped_rows()
 
     def rows_dropped_at_the_end(self) -> int:
         """Those that no block tells of, once the ring is closed."""

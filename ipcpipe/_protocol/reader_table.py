@@ -2,11 +2,13 @@
 
 from array import array
 from collections.abc import Callable, Iterable
+from time import monotonic
 from typing import Protocol
 
 from .._faults import Point, reach
 from .._shm.semaphores import Notifier
 from . import layout
+from .groups import GroupTable, dissolve_if_deserted, joins_so_far
 from .layout import SEATS, TICKETS, WORD, seat_word
 from .records import Events, RecordWatcher, blocks_recorded
 from .seats import SeatInfo, Source, has_started, is_alive, process_token, read_seat
@@ -69,6 +71,32 @@ class ReaderEntry:
         return self.info.process == process_token() and last == thread
 
 
+class GroupEntry(ReaderEntry):
+    """A group's own seat. Its members mark a block only when their kernels have left it."""
+
+    def __init__(
+        self, segment: Segment, seat: int, ticket: int, info: SeatInfo, notifier: Notifier
+    ) -> None:
+        super().__init__(segment, seat, ticket, info, None, notifier)
+        self.finished = GroupTable(segment, seat).finished
+        self.is_deserted = False  # As of the last `expire`.
+        self._deserted_since = (-1, 0.0)  # After how many joins it was found so, and when.
+
+    def released(self) -> int:
+        return self.finished()
+
+    def expire(self) -> None:
+        """End the group if it has had no member for as long as its grace."""
+        joins, now = joins_so_far(self._segment, self.seat), monotonic()
+        self.is_deserted = not is_alive(self._segment, self.seat)
+        if self.is_deserted:
+            if self._deserted_since[0] != joins:
+                self._deserted_since = (joins, now)
+            if now - self._deserted_since[1] >= (self.info.grace or 0):
+                reach(Point.SEAT_FOUND_DEAD)
+                dissolve_if_deserted(self._segment, self.seat, self.ticket, joins)
+
+
 def _word_reader(words: memoryview, word: int) -> Callable[[], int]:
     return lambda: words[word]
 
@@ -79,15 +107,23 @@ class Readers:
     def __init__(self, tickets: bytes, entries: Iterable[ReaderEntry]) -> None:
         self.tickets = tickets
         self.everyone = list(entries)
-        self.lossless = [each for each in self.everyone if not each.info.lossy]
-        self.sleepers = [each.notifier for each in self.everyone if not each.info.is_resident]
-        self.has_lossy = len(self.lossless) < len(self.everyone)
+        self.groups = [each for each in self.everyone if isinstance(each, GroupEntry)]
+        self.processes = [each for each in self.everyone if not each.info.is_group]
+        self.lossless = [each for each in self.everyone if each.info.holds_slots]
+        self.sleepers = [each.notifier for each in self.processes if not each.info.is_resident]
+        self.has_lossy = any(each.info.lossy for each in self.everyone)
         sources = {each.info.source for each in self.everyone}
-        self.has_kernels_on_host = Source.MAPPED in sources or len(self.sleepers) < len(
-            self.everyone
+        self.has_kernels_on_host = Source.MAPPED in sources or any(
+            each.info.is_resident for each in self.everyone
         )
         self.needs_downloads = bool(sources - {Source.IMPORTED, Source.SNAPSHOT})
         self.needs_snapshots = Source.SNAPSHOT in sources
+
+    def members_of(self, reader: ReaderEntry) -> list[ReaderEntry]:
+        """Those who read for a seat: a group's members, or else its own occupant."""
+        if not reader.info.is_group:
+            return [reader]
+        return [each for each in self.processes if each.info.group == reader.info.group]
 
 
 class ReaderTable:
@@ -109,10 +145,7 @@ class ReaderTable:
         entries = [each for each in self.now.everyone if each.ticket == tickets[each.seat]]
         for seat, ticket in enumerate(tickets):
             if ticket != seen[seat] and (found := read_seat(self._segment, seat, ticket)):
-                info, handles = found
-                events = self._import_events(handles) if info.records_releases else None
-                notifier = self._notifiers[seat]
-                entries.append(ReaderEntry(self._segment, seat, ticket, info, events, notifier))
+                entries.append(self._entry(seat, ticket, *found))
         self._replace(Readers(tickets.tobytes(), entries))
 
     def are_all_alive(self) -> bool:
@@ -120,15 +153,28 @@ class ReaderTable:
 
     def drop_the_dead(self) -> None:
         """Their tickets stay as seen, so a successor's new ticket is admitted as any other."""
-        living = [each for each in self.now.everyone if is_alive(self._segment, each.seat)]
-        if len(living) < len(self.now.everyone):
+        living = [each for each in self.now.processes if is_alive(self._segment, each.seat)]
+        if len(living) < len(self.now.processes):
             reach(Point.SEAT_FOUND_DEAD)
-            self._replace(Readers(self.now.tickets, living))
+            self._replace(Readers(self.now.tickets, [*living, *self.now.groups]))
+
+    def expire_groups(self) -> list[GroupEntry]:
+        """Returns those whose grace has run out. Their tickets have changed, so refresh next."""
+        for group in self.now.groups:
+            group.expire()
+        deserted = (each for each in self.now.groups if each.is_deserted)
+        return [each for each in deserted if self._tickets[each.seat] != each.ticket]
 
     def close(self) -> None:
         self._replace(Readers(self.now.tickets, []))
         for notifier in self._notifiers:
             notifier.close()
+
+    def _entry(self, seat: int, ticket: int, info: SeatInfo, handles: list[bytes]) -> ReaderEntry:
+        if info.is_group:
+            return GroupEntry(self._segment, seat, ticket, info, self._notifiers[seat])
+        events = self._import_events(handles) if info.records_releases else None
+        return ReaderEntry(self._segment, seat, ticket, info, events, self._notifiers[seat])
 
     def _replace(self, readers: Readers) -> None:
         before, self.now = self.now, readers

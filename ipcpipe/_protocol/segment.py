@@ -32,12 +32,17 @@ class Segment:
         # Aligned stores through a cast view are whole; `struct.pack_into` would zero first.
         self.words = self.bytes.cast("Q")
         self._ranges: dict[tuple[int, int], memoryview] = {}
+        self.own_seats: set[int] = set()  # Locked through `file`, which cannot see its own locks.
 
     def writer_lives(self) -> bool:
         return self.file.held_by_another(layout.LIVE_LOCK)
 
     def is_live(self) -> bool:
         return self.writer_lives() and self.words[layout.STATE] == layout.READY
+
+    def is_draining(self) -> bool:
+        """Whether the writer has closed it, and still waits for readers."""
+        return self.writer_lives() and self.words[layout.STATE] == layout.CLOSED
 
     def writer_pid(self) -> int:
         return self.words[layout.PID]
@@ -67,6 +72,9 @@ class Segment:
         events = release_events_for(self.description.slots)
         return self.word_range(seat_word(seat, layout.RELEASE_LOG), STOPS + events)
 
+    def group_table_word(self, seat: int) -> int:
+        return self.layout.group_tables // WORD + seat * self.description.slots * layout.GROUP_WORDS
+
     def writer_handles(self) -> list[bytes]:
         """The writer's GPU memory, then its ready events."""
         return self.handles(self.layout.writer_handles, 1 + self.description.slots)
@@ -74,11 +82,12 @@ class Segment:
     def handles(self, start: int, count: int) -> list[bytes]:
         return [self.load(start + index * HANDLE_BYTES, HANDLE_BYTES) for index in range(count)]
 
-    def lock_for_import(self, lease: LockFile) -> bool:
+    def lock_for_import(self, lease: LockFile, *, while_draining: bool) -> bool:
         """Keep the writer from freeing its GPU memory while `lease` is open. False if too late."""
         lease.try_lock(layout.IMPORTER_LOCK, shared=True)
         fence()  # IMPORT: either the writer sees this lock, or we see that it has ended.
-        return self.is_live()
+        # A writer gives up its own lock before it looks for this one, however the ring ended.
+        return self.is_live() or (while_draining and self.is_draining())
 
     def load(self, offset: int, nbytes: int) -> bytes:
         return self.bytes[offset : offset + nbytes].tobytes()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from .._shm.fences import keep_order
 from . import layout
+from .groups import MOST_TRIES, GroupCounts, GroupTable
 from .layout import KNOWN_DONE, seat_word
 from .records import blocks_recorded
 from .seats import SeatInfo, has_started, read_seat
@@ -23,14 +24,24 @@ class SeatProgress(NamedTuple):
     holds_writer: bool
 
 
+class GroupProgress(NamedTuple):
+    info: SeatInfo
+    finished: int
+    holds_writer: bool
+    counts: GroupCounts
+    last_dropped: list[int]
+
+
 class RingProgress(NamedTuple):
     is_closed: bool
     is_live: bool
+    is_draining: bool
     blocks: int
     rows: int
     missing_rows: int
     dropped_rows: int
     seats: list[SeatProgress]
+    groups: list[GroupProgress]
 
 
 def watch(segment: Segment) -> RingProgress:
@@ -38,12 +49,54 @@ def watch(segment: Segment) -> RingProgress:
     state = words[layout.STATE]
     is_live = is_alive and state == layout.READY
     seats = (_watch_seat(segment, seat, is_live) for seat in range(layout.SEATS))
+    seated = [each for each in seats if each is not None]
+    tables = {
+        each.info.label: GroupTable(segment, each.seat) for each in seated if each.info.is_group
+    }
+    groups = [
+        _watch_group(segment, each.info, tables[each.info.label], is_live)
+        for each in seated
+        if each.info.is_group
+    ]
+    readers = [
+        _watch_member(segment, each, tables.get(each.info.group), is_live)
+        if each.info.group
+        else each
+        for each in seated
+        if not each.info.is_group
+    ]
     counts = (layout.HEAD, layout.ROWS, layout.MISSING_ROWS, layout.DROPPED_ROWS)
     blocks, rows, missing_rows, dropped_rows = (words[word] for word in counts)
-    seated = [each for each in seats if each is not None]
-    return RingProgress(
-        state == layout.CLOSED, is_live, blocks, rows, missing_rows, dropped_rows, seated
+    is_closed = state == layout.CLOSED
+    totals = blocks, rows, missing_rows, dropped_rows
+    return RingProgress(is_closed, is_live, is_closed and is_alive, *totals, readers, groups)
+
+
+def _watch_group(
+    segment: Segment, info: SeatInfo, table: GroupTable, is_live: bool
+) -> GroupProgress:
+    finished, slots = table.finished(), segment.description.slots
+    head = segment.words[layout.HEAD]
+    in_the_ring = range(max(0, head - slots), head)
+    dropped = [block for block in in_the_ring if table.tries(block) > MOST_TRIES]
+    return GroupProgress(
+        info, finished, is_live and finished <= head - slots, table.counts(), dropped
     )
+
+
+def _watch_member(
+    segment: Segment, member: SeatProgress, table: GroupTable | None, is_live: bool
+) -> SeatProgress:
+    """It lags only by the blocks that it has itself."""
+    head = segment.words[layout.HEAD]
+    held = [
+        block
+        for block in range(table.finished() if table else head, head)
+        if table and table.tries(block) and not table.is_done(block)
+        if table.last_taker(block) == member.seat
+    ]
+    holds = is_live and bool(held) and held[0] <= head - segment.description.slots
+    return member._replace(lag=len(held), holds_writer=holds)
 
 
 def _watch_seat(segment: Segment, seat: int, is_live: bool) -> SeatProgress | None:

@@ -46,6 +46,7 @@ class WriteCursor:
         self.free_until = 0  # As of the last look, the blocks below this may be claimed.
         self.rows = self.missing_rows = self.dropped_rows = 0
         self._gap = self._claimed = 0
+        self._first_offset = segment.description.offset
         self._segment, self._words = segment, segment.words
         self._slots = segment.description.slots
         self._tickets = segment.word_range(layout.TICKETS, layout.SEATS)
@@ -125,7 +126,8 @@ class WriteCursor:
         A GPU reader waits for their record too, so that may come before or after. Then `notify`.
         """
         words, slot, dropped = self._words, self.head % self._slots, self.dropped_rows
-        offset, note = self.rows + dropped, None if notes is None else notes.by_block.get(0)
+        offset = self._first_offset + self.rows + dropped
+        note = None if notes is None else notes.by_block.get(0)
         if count == 1:
             self._descriptors.write(slot, rows, offset, self._gap, dropped, note)
         else:
@@ -166,7 +168,11 @@ class WriteCursor:
         store_counters(self._segment, counters)
 
     def end(self, *, cleanly: bool) -> None:
-        """Tell the readers how the stream ended, and free the name. The first call decides."""
+        """Tell the readers how the stream ended, and free the name. The first call decides.
+
+        A clean end keeps the name while a group has blocks to do, since a member that is restarted
+        finds the ring by it. Call this again, not `cleanly`, to free it.
+        """
         if self._words[layout.STATE] not in (layout.CLOSED, layout.ABORTED):
             reach(Point.BEFORE_END_STATE)
             keep_order()  # ENDING: the head, then the state, and only then the lock goes.
@@ -176,4 +182,5 @@ class WriteCursor:
         self.refresh_readers()
         for reader in self.readers.now.everyone:
             reader.notifier.notify()
-        remove_ring(self._segment.description.name, self._segment.file)
+        if not (cleanly and any(each.finished() < self.head for each in self.readers.now.groups)):
+            remove_ring(self._segment.description.name, self._segment.file)

@@ -39,11 +39,11 @@ def check_timeout(timeout: Any) -> float | None:
     return seconds
 
 
-def check_batch_wait(seconds: Any) -> float:
+def check_seconds(what: str, seconds: Any) -> float:
     if not isinstance(seconds, numbers.Real):
-        raise TypeError(f"batch_wait must be seconds, not {type(seconds).__name__}")
+        raise TypeError(f"{what} must be seconds, not {type(seconds).__name__}")
     if not 0 <= float(seconds) < math.inf:
-        raise ValueError(f"batch_wait must be 0 or more seconds, and finite, not {seconds}")
+        raise ValueError(f"{what} must be 0 or more seconds, and finite, not {seconds}")
     return float(seconds)
 
 
@@ -90,11 +90,15 @@ def check_label(label: Any) -> str:
     if label is None:
         name = os.path.basename(sys.argv[0])[:MAX_LABEL_CHARACTERS] if sys.argv else ""
         return name if name.isprintable() and name not in ("", "-", "-c") else "python"
+    return check_printable("label", label)
+
+
+def check_printable(what: str, label: Any) -> str:
     if not isinstance(label, str):
-        raise TypeError(f"label must be a string, not {type(label).__name__}")
+        raise TypeError(f"{what} must be a string, not {type(label).__name__}")
     if not 1 <= len(label) <= MAX_LABEL_CHARACTERS or not label.isprintable():
         raise ValueError(
-            f"label must be 1 to {MAX_LABEL_CHARACTERS} printable characters, not {label[:120]!r}"
+            f"{what} must be 1 to {MAX_LABEL_CHARACTERS} printable characters, not {label[:120]!r}"
         )
     return label
 

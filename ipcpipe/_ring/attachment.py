@@ -3,15 +3,17 @@
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from .._devices import reader_device
 from .._devices.interface import WITHOUT_IPC, Device, DeviceError, Importer, ReleaseRecorder
 from .._errors import RingChanged, RingError, RingTimeout
 from .._faults import Point, reach
 from .._protocol.description import Description
+from .._protocol.groups import Joining, Membership, Share
 from .._protocol.read_cursor import Ending, ReadCursor
-from .._protocol.seats import Seat, Source
+from .._protocol.seats import Seat, SeatInfo, Source
 from .._protocol.segment import Segment, open_segment
 from .._shm.files import reopen_file
 from .._shm.locks import LockFile
@@ -35,7 +37,10 @@ class AttachOptions:
     lookahead: int = 0
     batch: int = 1
     batch_wait: float = 0.0
-    reconnect: bool = False
+    reconnect: bool | Literal["on_crash"] = False
+    group: str | None = None
+    grace: float = 0.0
+    offset: int | None = None
     spin: bool = False
     stream: object = None
     resident_on: str | None = None  # The GPU of a kernel that will read the host's slots itself.
@@ -76,10 +81,12 @@ class Attachment:
     importer: Importer
     listener: Listener
     cursor: ReadCursor
+    share: Share  # Only for the member of a group.
 
     def __init__(self, options: AttachOptions) -> None:
         self.options = options
         self.releases: ReleaseRecorder | None = None
+        self.leaves_for_good = False  # Until then, a group keeps its place for us.
         self._lease: LockFile | None = None
         self._closers = Closers()
 
@@ -90,7 +97,8 @@ class Attachment:
         if segment is None:
             return False
         closers.add(segment.file.close, segment.unmap)
-        if not segment.is_live():
+        is_new = previous is None or previous.generation != segment.description.generation
+        if not (segment.is_live() or (options.group and is_new and segment.is_draining())):
             return False
         self.segment, self.description = segment, segment.description
         self.writer_pid = segment.writer_pid()
@@ -108,10 +116,15 @@ class Attachment:
             return False
         closers.add(self.importer.close, lambda: self._leave(seat, writer))
         try:
-            self._join(seat, writer)
+            return self._join(seat, writer)
         except FileNotFoundError:  # The writer has just removed its semaphores.
             return False
-        return True
+
+    def watch_kernels(self, pass_on: Callable[[int], None]) -> ReleaseRecorder | None:
+        watcher = self.importer.watch_kernels(pass_on)
+        if watcher is not None:
+            self._closers.add(watcher.close)
+        return watcher
 
     def close(self) -> None:
         """May be interrupted and repeated."""
@@ -125,19 +138,52 @@ class Attachment:
         fate = "aborted" if self.cursor.ending is Ending.ABORTED else "died"
         return f"{self.writer()} {fate} before block {block}"
 
-    def _join(self, seat: Seat, writer: Notifier) -> None:
+    def _join(self, seat: Seat, writer: Notifier) -> bool:
         options = self.options
-        if not options.lossy:
+        if not (options.lossy or options.group):
             try:
                 self.releases = self.importer.release_recorder(seat.release_log)
             except DeviceError as error:
                 raise RingError(f"ring {options.name!r} cannot be read: {error}.") from None
         handles = [] if self.releases is None else self.releases.handles
         where = options.resident_on or self.device.name
-        start = seat.join(options.label, options.lossy, where, self.source, handles)
+        info = replace(
+            seat.describe(options.label, options.lossy, where, self.source), group=options.group
+        )
+        if options.group and not self._join_group(info, seat, writer):
+            return False
+        start = seat.join(info, handles)
+        if options.group:
+            start = self.share.table.finished()
         self.cursor = self.importer.cursor(seat, start, writer)
         self._closers.add(self.cursor.close)
         writer.notify()
+        return True
+
+    def _join_group(self, info: SeatInfo, seat: Seat, writer: Notifier) -> bool:
+        options, group = self.options, Membership(self.segment)
+        self._closers.add(lambda: group.leave(for_good=self.leaves_for_good))
+        give_up = time.monotonic() + waiting.DYING_SECONDS
+        as_founded = replace(info, label=str(options.group), grace=options.grace)
+        while (outcome := group.try_to_join(as_founded)) is Joining.BUSY:
+            if time.monotonic() > give_up:
+                raise RingError(
+                    f"group {options.group!r} of ring {options.name!r} cannot be joined, because "
+                    "another process has stalled while it joined or left one. Resume or end that."
+                )
+            time.sleep(0.001)
+        if outcome is Joining.TOO_LATE:
+            return False
+        on_the_gpu = {each.source == Source.IMPORTED for each in (info, group.info)}
+        if self.description.is_filled_on_gpu and len(on_the_gpu) > 1:
+            raise RingError(
+                f"ring {options.name!r} is filled on the GPU and downloaded only for those who "
+                f"need it, so every member of group {options.group!r} must read it as the first "
+                f"did, on {group.info.device}. Change `device` or `mapped`, or use another group."
+            )
+        self.share = Share(self.segment, group, seat.index, writer)
+        self._closers.add(self.share.drop_everything)
+        return True
 
     def _leave(self, seat: Seat, writer: Notifier) -> None:
         if self.releases is not None:
@@ -151,7 +197,10 @@ class Attachment:
             # A file of its own, because it may outlive the seat: it goes with the last view.
             self._lease = reopen_file(self.options.name, segment.file)
             reach(Point.BEFORE_IMPORT_LOCK)
-            if self._lease is None or not segment.lock_for_import(self._lease):
+            is_member = self.options.group is not None
+            if self._lease is None or not segment.lock_for_import(
+                self._lease, while_draining=is_member
+            ):
                 return False
         try:
             reach(Point.BEFORE_IMPORT)
@@ -208,8 +257,8 @@ def _choose_source(options: AttachOptions, ring: Description, device: Device) ->
         return Source.SNAPSHOT if options.latest and ring.spare_slots else Source.HOST
     if device.uuid == ring.gpu_uuid and not options.mapped:
         return Source.IMPORTED
-    # A lossy reader uploads straight from the slots to its private copies.
-    return Source.MAPPED if options.mapped or options.lossy else Source.UPLOADED
+    # One that takes only some of the blocks uploads straight from the slots to private copies.
+    return Source.MAPPED if options.mapped or options.lossy or options.group else Source.UPLOADED
 
 
 def _find_device(options: AttachOptions, ring: Description) -> Device:

@@ -24,6 +24,16 @@ def count_after(last: ReadLoan, loan: ReadLoan) -> None:
     batch, dropped_rows = loan.descriptor, loan.descriptor.dropped_rows
     if not joined_late(last):  # The writer's count also has the drops among skipped blocks.
         dropped_rows = batch.dropped_so_far - last.descriptor.dropped_so_far
+    _count(last, loan, dropped_rows)
+
+
+def count_alone(last: ReadLoan, loan: ReadLoan) -> None:
+    """The same, where the writer's count of drops says nothing of this reader's."""
+    _count(last, loan, loan.descriptor.dropped_rows)
+
+
+def _count(last: ReadLoan, loan: ReadLoan, dropped_rows: int) -> None:
+    batch = loan.descriptor
     own = batch.blocks, batch.rows, batch.missing_rows, dropped_rows, loan.skipped_blocks
     set_counts(loan, Counts(*map(int.__add__, counts_through(last), own)))
 

@@ -44,6 +44,11 @@ class Endpoint(Enterable):
         return self._core.description.loss_mask_shape
 
     @property
+    def offset(self) -> int:
+        """Where in the stream the writer started, as given to `create`."""
+        return self._core.description.offset
+
+    @property
     def device(self) -> str:
         """Where this end works: "cpu" or "cuda:N"."""
         return self._core.device.name

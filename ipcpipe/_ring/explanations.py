@@ -2,6 +2,7 @@
 
 from time import monotonic
 
+from .._protocol.reader_table import GroupEntry
 from .._protocol.write_cursor import Cause, Obstacle
 from .core import log
 
@@ -15,6 +16,10 @@ def explain(obstacle: Obstacle, head: int, slots: int) -> str:
     behind = f"{reader.info} is {head - reader.finished()} of {slots} slots behind"
     if reader.info.is_resident:
         return f"the kernel of {behind}. Speed it up."
+    if isinstance(reader, GroupEntry):
+        if reader.is_deserted:
+            return f"{behind}, and has no member. Its grace is {reader.info.grace:g} s: start one."
+        return f"{behind}. Speed it up, or add members or slots."
     remedy = "Speed it up, add slots, or attach it with lossy=True."
     if obstacle.cause is Cause.NOT_RELEASED:
         return f"{reader.info} is {head - reader.released()} of {slots} slots behind. {remedy}"

@@ -6,28 +6,36 @@ from time import monotonic
 from .._protocol.descriptors import Descriptor
 from .._protocol.read_cursor import Ending, Pending
 from .attachment import Attachment
-from .counting import NO_BLOCKS, count_after, counts_through, joined_late, set_counts
+from .counting import NO_BLOCKS, count_after, count_alone, counts_through, joined_late, set_counts
 from .loans import Counts, ReadingOwner, ReadLoan
 
 
 class Lender:
     """Every block, in place. Nothing here waits for the writer: the reader polls it."""
 
-    def __init__(self, owner: ReadingOwner, attachment: Attachment, so_far: Counts | None):
-        """`so_far` is given after a reconnection."""
+    last: ReadLoan
+
+    def __init__(self, owner: ReadingOwner, attachment: Attachment, previous: "Lender | None"):
+        """`previous` is given after a reconnection."""
+        so_far = Counts() if previous is None else counts_through(previous.last)
         self.owner, self.attachment = owner, attachment
         self.description = ring = attachment.description
         self.cursor = attachment.cursor
         self.held: dict[int, ReadLoan] = {}  # By first block, oldest first.
         self.is_finished = False  # The writer has gone, and has nothing more to give.
         self.poll_due = math.inf  # When to poll again with no post: a growing batch is due, say.
-        self._is_restart = so_far is not None
+        self._is_restart = previous is not None
+        # Where this reader had got to in the stream, if this writer's offsets run on from there.
+        self._resume_offset = attachment.options.offset
+        if previous is not None:
+            self._resume_offset = previous.end_offset if ring.offset else None
+        self.end_offset: int | None = None  # The same for the next writer, once this has ended.
         self._importer, self._releases = attachment.importer, attachment.releases
         self._slots, self._block_rows = ring.slots, ring.shape[0]
-        self._most, self._batch_wait = attachment.options.batch, attachment.options.batch_wait
+        self._batch_wait = attachment.options.batch_wait
         self._blocks_ahead = 0  # How many more than it lends must be published.
         # The last loan taken. Its `stop` is the next block.
-        self.last = self._before_last = self._mark(self.cursor.start, NO_BLOCKS, so_far or Counts())
+        self.last = self._before_last = self._mark(self.cursor.start, NO_BLOCKS, so_far)
 
     def poll(self, hurry: bool) -> ReadLoan | Pending:
         """The next batch, if it is complete. Nothing changes until `take`.
@@ -35,7 +43,7 @@ class Lender:
         With `hurry`, a batch is not left to grow.
         """
         first = self.last.stop
-        batch = self.cursor.find(first, self._most)
+        batch = self.cursor.find(first, self.owner.most_blocks)
         if not isinstance(batch, tuple):  # Asking whether it is a Pending would be slower.
             return batch
         if self._batch_wait and (why := self._leave_to_grow(first, batch, batch.blocks, hurry)):
@@ -60,8 +68,11 @@ class Lender:
             loan.correction = last.correction
         else:
             loan.restarted = self._is_restart and not last.descriptor.blocks
-            loan.skipped_blocks = loan.first - (0 if loan.restarted else last.stop)
-            count_after(last, loan)
+            if not last.descriptor.blocks and self._resume_with(loan):
+                count_alone(last, loan)
+            else:
+                loan.skipped_blocks = loan.first - (0 if loan.restarted else last.stop)
+                count_after(last, loan)
         self.held[loan.first] = self.last = loan
 
     def untake(self, loan: ReadLoan) -> None:
@@ -116,14 +127,33 @@ class Lender:
 
     def count_the_end(self) -> None:
         """Count what was lost after the last block, which no block can tell of. May be repeated."""
-        last, head = self.last, self.cursor.head
-        if self.cursor.ending is Ending.CLOSED and not joined_late(last):
-            was, dropped = counts_through(last), self.cursor.dropped_rows()
-            counts = was._replace(
-                dropped_rows=was.dropped_rows + dropped - last.descriptor.dropped_so_far,
-                skipped_blocks=was.skipped_blocks + head - last.stop,
-            )
-            self.last = self._mark(head, NO_BLOCKS._replace(dropped_so_far=dropped), counts)
+        last, cursor, batch = self.last, self.cursor, self.last.descriptor
+        if cursor.ending is not Ending.CLOSED:
+            self.end_offset = batch.offset + batch.rows if batch.blocks else self._resume_offset
+            return
+        self.end_offset = end = cursor.stream_end()
+        was, dropped = counts_through(last), cursor.dropped_rows()
+        if not batch.blocks and self._resume_offset is not None and self._resume_offset <= end:
+            lost = end - self._resume_offset, 0
+        elif joined_late(last):
+            return
+        else:
+            lost = dropped - batch.dropped_so_far, cursor.head - last.stop
+        counts = was._replace(
+            dropped_rows=was.dropped_rows + lost[0], skipped_blocks=was.skipped_blocks + lost[1]
+        )
+        mark = self._mark(cursor.head, NO_BLOCKS._replace(dropped_so_far=dropped), counts)
+        self.last, self._resume_offset = mark, None
+
+    def _resume_with(self, loan: ReadLoan) -> bool:
+        """Have this writer's first loan tell of all that was lost since the reader's last."""
+        if self._resume_offset is None or loan.descriptor.offset < self._resume_offset:
+            return False
+        loan.set_dropped_rows(loan.descriptor.offset - self._resume_offset)
+        return True
+
+    def _most_blocks(self) -> int:
+        return self.owner.most_blocks
 
     def _mark(self, block: int, descriptor: Descriptor, counts: Counts) -> ReadLoan:
         """A loan of nothing, which only holds a place in the stream and the totals there."""
@@ -158,7 +188,7 @@ class Lender:
         """What a batch should wait for, if anything. `lendable` of its blocks could go now."""
         self.poll_due, stop = math.inf, first + batch.blocks
         due = min(batch.published_ns / 1e9, monotonic()) + self._batch_wait
-        if hurry or lendable >= self._most or monotonic() >= due:
+        if hurry or lendable >= self._most_blocks() or monotonic() >= due:
             return None
         if not self._has_room_for(stop) or not self.cursor.can_grow(first, batch):
             return None

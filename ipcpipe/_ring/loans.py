@@ -29,6 +29,8 @@ class WritingOwner(Owner, Protocol):
 
 
 class ReadingOwner(Owner, Protocol):
+    most_blocks: int  # In the batch that is being waited for.
+
     def release(self, loan: "ReadLoan") -> None: ...
 
 
@@ -61,6 +63,7 @@ class Draft:
     missing_rows: int = 0
     time_ns: int | None = None
     metadata: dict[str, Any] | None = None
+    time_known: bool = True  # Unless `time_ns` is None.
 
 
 class WriteLoan:
@@ -95,6 +98,7 @@ class ReadLoan:
     __slots__ = (
         *("array", "buffer", "correction", "descriptor", "details", "extended", "first"),
         *("restarted", "skipped_blocks", "source", "stop", "streams", "tracker"),
+        *("has_failed", "redelivered"),
     )
     buffer: int  # Which of a lossy reader's private copies it is.
     correction: Counts  # See `counting.py`.
@@ -115,5 +119,9 @@ class ReadLoan:
         self.array = self.extended = array
         self.tracker = tracker
         self.streams: Streams = {}
-        self.restarted = False
+        self.restarted = self.redelivered = self.has_failed = False
         self.skipped_blocks = 0
+
+    def set_dropped_rows(self, rows: int) -> None:
+        """For a loss that only this reader had, which the writer's descriptor cannot tell of."""
+        self.descriptor = self.descriptor._replace(dropped_rows=rows)

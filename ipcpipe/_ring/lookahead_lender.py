@@ -4,19 +4,21 @@ from .._protocol.descriptors import Descriptor
 from .._protocol.read_cursor import Pending
 from .attachment import Attachment
 from .lender import Lender
-from .loans import Counts, ReadingOwner, ReadLoan
+from .loans import ReadingOwner, ReadLoan
 
 
 class LookaheadLender(Lender):
-    def __init__(self, owner: ReadingOwner, attachment: Attachment, so_far: Counts | None):
-        super().__init__(owner, attachment, so_far)
+    def __init__(self, owner: ReadingOwner, attachment: Attachment, previous: Lender | None):
+        super().__init__(owner, attachment, previous)
         self._rows_ahead, self._blocks_ahead = attachment.options.lookahead, 1
 
     def poll(self, hurry: bool) -> ReadLoan | Pending:
-        first, cursor = self.last.stop, self.cursor
-        batch = cursor.find(first, self._most)
-        if isinstance(batch, Pending):
-            return batch
+        first = self.last.stop
+        batch = self.cursor.find(first, self.owner.most_blocks)
+        return batch if isinstance(batch, Pending) else self._with_lookahead(first, batch, hurry)
+
+    def _with_lookahead(self, first: int, batch: Descriptor, hurry: bool) -> ReadLoan | Pending:
+        cursor = self.cursor
         following = cursor.rows_that_follow(first + batch.blocks)
         # The last block waits for its own turn, so that no more than one block is ever copied.
         must_wait = isinstance(following, Pending) or (

@@ -10,7 +10,7 @@ from .attachment import Attachment
 from .core import log
 from .counting import counts_through
 from .lender import Lender
-from .loans import Counts, ReadingOwner, ReadLoan
+from .loans import ReadingOwner, ReadLoan
 
 STALE_NS = 100_000_000  # A lossy reader passes over a block this old, if there is a newer one.
 _RETRY_NS = 10_000_000
@@ -27,17 +27,18 @@ _WHY_COPIES_FAIL = (
 class LossyLender(Lender):
     """It holds nothing of the ring's, so the writer never waits for it."""
 
-    def __init__(self, owner: ReadingOwner, attachment: Attachment, so_far: Counts | None):
-        super().__init__(owner, attachment, so_far)
-        self._most = min(self._most, self._slots // 2)  # More would count as having fallen behind.
-        self._skipped_before = (so_far or Counts()).skipped_blocks
+    def __init__(self, owner: ReadingOwner, attachment: Attachment, previous: Lender | None):
+        super().__init__(owner, attachment, previous)
+        # More would count as having fallen behind.
+        self._largest_batch = min(attachment.options.batch, self._slots // 2)
+        self._skipped_before = counts_through(self.last).skipped_blocks
         self._is_latest = attachment.options.latest
         self._torn = (-1, 0)  # The head and the time when a copy was last overwritten.
         self._tears, self._first_tear_ns = 0, 0  # Since the last good copy.
         self._has_warned = False
         # A good copy that only `select` has seen. It has promised that `receive` will not wait.
         self._untaken: ReadLoan | None = None
-        if self._slots <= _SHALLOW_SLOTS and so_far is None:
+        if self._slots <= _SHALLOW_SLOTS and previous is None:
             log.warning(
                 "ring %r has only %d slots, so a %s reader may get few blocks or none if the "
                 "writer runs flat out: %s.",
@@ -48,6 +49,8 @@ class LossyLender(Lender):
             )
 
     def poll(self, hurry: bool) -> ReadLoan | Pending:
+        if self._untaken is not None and self._untaken.descriptor.blocks > self._most_blocks():
+            self._untaken = None
         found = self._copy_next(hurry)
         if isinstance(found, ReadLoan):
             self._untaken = found
@@ -91,7 +94,7 @@ class LossyLender(Lender):
     def _copy_next(self, hurry: bool) -> ReadLoan | Pending:
         cursor = self.cursor
         stale_ns = -math.inf if self._is_latest else STALE_NS + self._batch_wait * 1e9
-        first = cursor.lossy_start(self.last.stop, self._most, stale_ns)
+        first = cursor.lossy_start(self.last.stop, self._most_blocks(), stale_ns)
         if self._untaken is not None and self._untaken.first >= first:
             return self._untaken
         self.poll_due = math.inf
@@ -104,7 +107,7 @@ class LossyLender(Lender):
             return Pending.OWN_KERNELS
         if armed:
             reach(Point.BEFORE_LOSSY_DESCRIPTORS)
-        batch = cursor.find(first, self._most)
+        batch = cursor.find(first, self._most_blocks())
         if isinstance(batch, Pending):
             return batch
         if not cursor.is_intact(first):  # Then `batch` may be anything, and is no guide to a copy.
@@ -121,12 +124,15 @@ class LossyLender(Lender):
             reach(Point.BEFORE_LOSSY_COPY, first)
         importer, rows = self._importer, range(row, row + batch.rows)
         details = self.cursor.descriptors.details(slot, batch)
-        copy = importer.copy_rows(buffer, self._most * self._block_rows, [rows])
+        copy = importer.copy_rows(buffer, self._largest_batch * self._block_rows, [rows])
         if not self.cursor.is_intact(first):
             return self._try_again()
         loan = ReadLoan(self, first, batch, copy, importer.tracker)
         loan.details, loan.buffer = details, buffer
         return loan
+
+    def _most_blocks(self) -> int:
+        return min(self.owner.most_blocks, self._largest_batch)
 
     def _has_room_for(self, block: int) -> bool:
         return True

@@ -66,7 +66,8 @@ def encode_notes(
     if mask is None and rows <= ring.shape[0] and not draft.missing_rows:
         # The usual case: what the rest would come to, several times faster.
         metadata = encode_metadata(draft.metadata, BLOCK_METADATA_BYTES)
-        return _as_named(Notes, ({0: _as_named(Note, (0, draft.time_ns, metadata, b""))}, None))
+        fields = 0, draft.time_ns, metadata, b"", draft.time_known
+        return _as_named(Notes, ({0: _as_named(Note, fields)}, None))
     count, by_block = blocks_for(rows, ring), {}
     masks = {} if mask is None else _cut_mask(mask, rows, ring)
     for place in {*drafts, *masks} if masks else drafts:
@@ -77,8 +78,16 @@ def encode_notes(
                 _check_missing_rows(draft, missing_rows, rows - place * ring.shape[0], ring)
             metadata = encode_metadata(draft.metadata, BLOCK_METADATA_BYTES)
             missing_rows = missing_rows or draft.missing_rows
-            by_block[place] = Note(missing_rows, draft.time_ns, metadata, stored_mask)
-    if count == 1 or drafts.get(0, _NOTHING_SET).time_ns is None or not (step := ns_per_row(ring)):
+            by_block[place] = Note(
+                missing_rows, draft.time_ns, metadata, stored_mask, draft.time_known
+            )
+    first = drafts.get(0, _NOTHING_SET)
+    if (
+        count == 1
+        or first.time_ns is None
+        or not first.time_known
+        or not (step := ns_per_row(ring))
+    ):
         return Notes(by_block)
     notes = Notes(by_block, step * ring.shape[0])
     check_time(math.ceil((count - 1) * step * ring.shape[0]))

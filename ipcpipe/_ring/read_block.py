@@ -12,6 +12,11 @@ from .blocks import Block
 from .loans import ReadLoan
 
 
+def is_failure(error_type: type[BaseException] | None) -> bool:
+    """A generator that is dropped in the middle of a `with` has not failed."""
+    return error_type is not None and error_type is not GeneratorExit
+
+
 @dataclass(frozen=True)
 class ReadPart:
     """One block of a batch, from `ReadBlock.parts`. Each field is as `ReadBlock` describes it.
@@ -34,7 +39,8 @@ class ReadBlock(Block):
 
     The writer cannot reuse its slots until it is released: by `release`, by leaving its `with`, or
     by the next step of the reader's loop. Other readers share the array, so do not write to it.
-    The other fields can still be read after the release.
+    The other fields can still be read after the release. In a group, leaving its `with` by an
+    exception hands it back for another try.
 
         with reader.receive() as block:
             total += block.array.sum()
@@ -103,6 +109,11 @@ class ReadBlock(Block):
         return self._loan.restarted
 
     @property
+    def redelivered(self) -> bool:
+        """Whether a member of this reader's group had it before, and died or failed."""
+        return self._loan.redelivered
+
+    @property
     def metadata(self) -> dict[str, Any]:
         """The dict that the writer sent with the (first) block. `parts` has each block's."""
         if not hasattr(self, "_metadata"):
@@ -126,7 +137,7 @@ class ReadBlock(Block):
                     offset=each.offset,
                     rows=each.rows,
                     missing_rows=each.missing_rows,
-                    dropped_rows=each.dropped_rows,
+                    dropped_rows=each.dropped_rows if place else self.dropped_rows,
                     time_ns=each.time_ns,
                     time_known=each.time_known,
                     metadata=self._metadata_of(place) if place else self.metadata,
@@ -166,7 +177,8 @@ class ReadBlock(Block):
         if loan.array is not None and owner.closed_because is None:
             owner.call(owner.release, loan)
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._loan.has_failed = is_failure(error_type)
         self.release()
 
     def _dtype(self) -> np.dtype[Any]:

@@ -1,6 +1,6 @@
 """Attaching to a ring, and the reader that users hold."""
 
-from typing import Self
+from typing import Literal, Self
 
 from .._errors import EndOfStream
 from .._protocol.layout import MAX_SLOTS
@@ -8,8 +8,9 @@ from .._shm.names import check_name
 from . import arguments
 from .attachment import AttachOptions
 from .endpoint import Endpoint
-from .read_block import ReadBlock
+from .read_block import ReadBlock, is_failure
 from .reader_core import ReaderCore
+from .status import RingStatus
 
 
 def attach(
@@ -20,13 +21,16 @@ def attach(
     device: str = "auto",
     lossy: bool = False,
     lookahead: int = 0,
-    reconnect: bool = False,
+    reconnect: bool | Literal["on_crash"] = False,
     spin: bool = False,
     stream: object = None,
     batch: int = 1,
     batch_wait: float = 0.0,
     latest: bool = False,
     mapped: bool = False,
+    group: str | None = None,
+    grace: float = 0.0,
+    offset: int | None = None,
 ) -> "Reader":
     """Wait for a live ring, and return a Reader that gets every block published from then on.
 
@@ -41,13 +45,20 @@ def attach(
         Each works on any ring. On a GPU that is not the ring's, the reader uploads for itself.
     lossy: Never hold the writer back: get private copies, and skip blocks when behind.
     lookahead: Have `block.extended` run on for up to this many rows into the next block.
-    reconnect: When the writer closes or dies, wait for the next writer of this name.
+    reconnect: When the writer closes or dies, wait for the next writer of this name. With
+        "on_crash", a writer that closes ends the stream.
     spin: Spend a whole core instead of sleeping, for lower latency.
     stream: A CUDA stream that every release waits for.
     batch: Get up to this many neighbouring blocks as one: as many as are complete.
     batch_wait: Let a batch grow until its first block was published this many seconds ago.
     latest: Be lossy, and always get the newest complete block.
     mapped: Get CuPy arrays that are the host's slots themselves, so that no upload is waited for.
+    group: Share the stream with the readers that give this name: each block goes to one of them.
+        A dead member's blocks go to another, and the third death on one block drops it.
+    grace: Seconds for which the group keeps its place, and holds the writer back, after its last
+        member dies. The first member sets it.
+    offset: Where an earlier run of this reader had got to. Rows from there up to the first block
+        count as dropped.
 
     Raises RingTimeout if no ring appears, RingError if it cannot be read on `device` or has 64
     readers already, and ValueError or TypeError for a bad argument. When it raises, even on Ctrl-C,
@@ -62,8 +73,11 @@ def attach(
         mapped=bool(mapped),
         lookahead=arguments.check_count("lookahead", lookahead),
         batch=arguments.check_count("batch", batch, 1, MAX_SLOTS),
-        batch_wait=arguments.check_batch_wait(batch_wait),
-        reconnect=bool(reconnect),
+        batch_wait=arguments.check_seconds("batch_wait", batch_wait),
+        reconnect="on_crash" if reconnect == "on_crash" else bool(reconnect),
+        group=None if group is None else arguments.check_printable("group", group),
+        grace=arguments.check_seconds("grace", grace),
+        offset=None if offset is None else arguments.check_count("offset", offset),
         spin=bool(spin),
         stream=stream,
     )
@@ -83,6 +97,10 @@ def _check_they_go_together(options: AttachOptions) -> None:
         raise ValueError(
             f"a {lossy} reader may never get the next block. Drop {lossy} or lookahead."
         )
+    if options.lossy and options.group:
+        raise ValueError(f"a group gets every block, and a {lossy} reader does not. Drop one.")
+    if options.grace and not options.group:
+        raise ValueError("grace keeps a group's place. Give a group too, even for one reader.")
     if options.latest and options.batch > 1:
         raise ValueError("a latest reader gets only the newest block. Drop latest or batch.")
     if options.lossy and options.mapped:
@@ -111,19 +129,32 @@ class Reader(Endpoint):
     def __init__(self, core: ReaderCore) -> None:
         self._core = core
 
-    def receive(self, timeout: float | None = None) -> ReadBlock:
+    def receive(self, timeout: float | None = None, *, blocks: int | None = None) -> ReadBlock:
         """Wait for the next block or batch. Several may be held at once; release each one.
 
             with reader.receive(timeout=1) as block:
                 kernel(block.array)
 
         timeout: Seconds to wait. None waits for ever, and 0 only looks. It cuts `batch_wait` short.
+        blocks: Take no more than this many, even if `batch` allows it.
 
         After the last block it raises EndOfStream, or WriterLost if the writer crashed, as often
         as it is called. Raises RingTimeout, and RingError if the blocks that you hold keep the
         writer from sending another. Unless it returns a block it changes nothing, even on Ctrl-C.
         """
-        return self._core.call(self._core.receive, timeout)
+        if blocks is None:
+            return self._core.call(self._core.receive, timeout)
+        return self._core.call(self._core.receive_up_to, (timeout, blocks))
+
+    def status(self) -> RingStatus:
+        """As `ipcpipe.status`, for the very ring that this reads. It never waits.
+
+        The name may by now be free, or a successor's. Once the last block of a ring that has ended
+        is released, its state is "absent".
+
+            behind = reader.status().blocks - block.seq
+        """
+        return self._core.call(self._core.status, None)
 
     def __iter__(self) -> Self:
         return self
@@ -159,5 +190,19 @@ class Reader(Endpoint):
         """
         self._core.close()
 
-    def __exit__(self, *_: object) -> None:
+    def abort(self) -> None:
+        """Close, and have a group take it as a death. Leaving the `with` by an exception does this.
+
+        The blocks that it holds go to another member, and the group keeps its place for its grace.
+        Outside a group it is the same as `close`.
+
+            if not model.is_healthy():
+                reader.abort()
+        """
+        self._core.plan_to_fail()
+        self._core.close()
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if is_failure(error_type):
+            self._core.plan_to_fail()
         self.close()

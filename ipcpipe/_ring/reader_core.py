@@ -7,12 +7,15 @@ from .._devices.interface import DeviceError
 from .._errors import EndOfStream, RingChanged, RingError, RingTimeout, WriterLost
 from .._faults import Point, armed, reach
 from .._protocol.description import Description
+from .._protocol.layout import MAX_SLOTS
 from .._protocol.read_cursor import Pending
 from .._protocol.seats import Source
-from .arguments import check_timeout
+from .._protocol.watching import watch
+from .arguments import check_count, check_timeout
 from .attachment import Attachment, AttachOptions, wait_for_ring
 from .core import Core, Totals, log
 from .counting import counts_through
+from .group_lender import GroupLender
 from .hosted_ring import free_retired_memory
 from .lender import Lender
 from .loans import ReadLoan
@@ -20,6 +23,7 @@ from .lookahead_lender import LookaheadLender
 from .lossy_lender import LossyLender
 from .read_block import ReadBlock
 from .snapshot_lender import SnapshotLender
+from .status import RingStatus, status_of
 from .waiting import Waiter, lasting_failure
 
 
@@ -31,6 +35,8 @@ class ReaderCore(Core):
     def __init__(self, options: AttachOptions) -> None:
         super().__init__(options.name)
         self._options = options
+        self.most_blocks = options.batch
+        self._has_failed = False
         self.waiter = Waiter(spin=options.spin)
         self._lender: Lender | None = None  # For the latest writer.
         self._finished: list[Lender] = []  # Kept open while blocks or kernels still use them.
@@ -61,6 +67,20 @@ class ReaderCore(Core):
     def receive(self, timeout: float | None) -> ReadBlock:
         return ReadBlock(self._borrow(timeout if timeout is None else check_timeout(timeout)))
 
+    def receive_up_to(self, request: tuple[float | None, int]) -> ReadBlock:
+        timeout, blocks = request
+        try:
+            self.most_blocks = min(check_count("blocks", blocks, 1, MAX_SLOTS), self._options.batch)
+            return self.receive(timeout)
+        finally:
+            self.most_blocks = self._options.batch
+
+    def status(self, _: None) -> RingStatus:
+        lender = self._latest()
+        if lender.is_finished and lender not in self._finished:
+            return RingStatus(self.name, "absent")
+        return status_of(lender.attachment.segment, watch(lender.attachment.segment))
+
     def step(self, _: None) -> ReadBlock:
         if (loan := self._iterated) is not None and loan.array is not None:
             self.release(loan)
@@ -89,15 +109,26 @@ class ReaderCore(Core):
     def stop(self) -> None:
         self._ending = (EndOfStream, f"the reader of ring {self.name!r} was stopped")
 
+    def plan_to_fail(self) -> None:
+        """Have `close` look like a death to this reader's group."""
+        if self.closed_because is None:
+            self._has_failed = True
+            for lender in self._open_lenders():
+                for loan in list(lender.held.values()):
+                    loan.has_failed = True
+
     def wind_down(self) -> None:
-        with suppress(DeviceError):  # A failed context runs nothing more.
+        try:
             for lender in self._open_lenders():
                 self._settle(lender)
+        except DeviceError:  # A failed context runs nothing more.
+            self._has_failed = True
         self.may_let_go = True  # Any sooner, and the writer could refill slots under our kernels.
 
     def let_go(self) -> None:
         for lender in self._open_lenders():
             lender.end_loans()
+            lender.attachment.leaves_for_good = not (self._has_failed or self.is_damaged)
             lender.attachment.close()
         self._abandon_join(None)
         free_retired_memory()
@@ -215,7 +246,8 @@ class ReaderCore(Core):
             ending = (WriterLost, attachment.describe_loss(lender.last.stop))
         if lender not in self._finished:
             self._finished.append(lender)
-        if self._options.reconnect:
+        reconnect = self._options.reconnect
+        if reconnect and (reconnect != "on_crash" or ending[0] is WriterLost):
             log.warning("%s; waiting for its successor", ending[1])
         else:
             self._ending = ending
@@ -248,9 +280,7 @@ class ReaderCore(Core):
                 )
             kind = _kind_of_lender(attachment)
             self.device = attachment.device
-            self._lender = kind(
-                self, attachment, None if last is None else counts_through(last.last)
-            )
+            self._lender = kind(self, attachment, last)
         self._abandon_join(None)
         self.repair = None
         return self._lender is not last
@@ -271,12 +301,15 @@ class ReaderCore(Core):
             "their way. Wait longer",
             Pending.OWN_KERNELS: "this reader's own kernels still use its last ones. Wait longer",
             Pending.OWN_UPLOAD: "this reader's own upload or kernels are not done. Wait longer",
+            Pending.OTHER_MEMBERS: "it has ended, but other members of the group still have its "
+            "last blocks, and may yet fail. Wait longer",
         }[why]
         cause = lender.starvation() or cause
         return RingTimeout(f"ring {self.name!r} had no block for {timeout:g} s: {cause}.")
 
     def _close_the_settled(self) -> None:
         for lender in [each for each in self._finished if each.is_finished and each.is_settled()]:
+            lender.attachment.leaves_for_good = True
             lender.attachment.close()
             self._finished.remove(lender)
             free_retired_memory()
@@ -295,6 +328,8 @@ class ReaderCore(Core):
 
 
 def _kind_of_lender(attachment: Attachment) -> type[Lender]:
+    if attachment.options.group:
+        return GroupLender
     if attachment.options.lossy:
         return SnapshotLender if attachment.source == Source.SNAPSHOT else LossyLender
     return LookaheadLender if attachment.options.lookahead else Lender

@@ -58,6 +58,15 @@ class WritePart:
         self._open_draft().time_ns = check_time(time_ns)
 
     @property
+    def time_known(self) -> bool:
+        """Whether `time_ns` is set. Make it False to pass on another block's time of publish."""
+        return self.time_ns is not None and self._draft().time_known
+
+    @time_known.setter
+    def time_known(self, is_known: bool) -> None:
+        self._open_draft().time_known = bool(is_known)
+
+    @property
     def metadata(self) -> dict[str, Any]:
         """A dict, of up to 4 KiB as JSON, that travels with this block."""
         draft = self._draft()
@@ -168,8 +177,12 @@ class WriteBlock(Block):
 
     @property
     def time_known(self) -> bool:
-        """Whether `time_ns` has been set."""
-        return self.time_ns is not None
+        """Whether `time_ns` is set. Make it False to pass on another block's time of publish."""
+        return WritePart(self._loan, 0).time_known
+
+    @time_known.setter
+    def time_known(self, is_known: bool) -> None:
+        WritePart(self._loan, 0).time_known = is_known
 
     @property
     def metadata(self) -> dict[str, Any]:

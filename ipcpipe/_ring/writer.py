@@ -34,6 +34,7 @@ def create(
     mode: int = 0o600,
     claims: int = 1,
     loss_mask_shape: tuple[int, int] | None = None,
+    offset: int = 0,
 ) -> "Writer":
     """Make a ring and return its Writer. A dead writer's ring of that name is replaced.
 
@@ -52,6 +53,8 @@ def create(
     mode: The permissions of the ring's files, such as 0o660 to let a group's CPU readers in.
     claims: How many claims may be open at once.
     loss_mask_shape: Room for `block.loss_mask`: (packet times in a block, inputs).
+    offset: The first row's offset, for a writer that carries on another's stream. Readers that
+        reconnect count the rows from their last up to there as dropped.
 
     It does not wait for readers. Raises RingExists if a live writer has the name, RingError if the
     ring does not fit or CUDA was asked for and is absent, and ValueError or TypeError for a bad
@@ -71,6 +74,7 @@ def create(
         gpu_uuid=None,
         metadata=arguments.decode_metadata(arguments.encode_metadata(metadata, _METADATA_BYTES)),
         loss_mask_shape=arguments.check_mask_shape(loss_mask_shape, block_shape[0]),
+        offset=arguments.check_count("offset", offset, 0, 2**62),
     )
     if fill not in ("host", "device"):
         raise ValueError(f"fill must be 'host' or 'device', not {fill!r}")
@@ -198,6 +202,7 @@ class Writer(Endpoint):
     def wait_for_readers(self, n: int, timeout: float | None = None) -> None:
         """Wait until `n` lossless readers are attached, so that they miss no block.
 
+        Each member of a group counts as one.
         Raises RingTimeout after `timeout` seconds. None waits for ever.
 
             writer.wait_for_readers(2, timeout=30)
@@ -209,7 +214,8 @@ class Writer(Endpoint):
 
         Rows that `append` has left are sent. Open claims are not, and if a later one was published,
         their rows count as dropped. If one thread both writes and reads a ring, this would wait for
-        itself for ever, so without a `timeout` it skips that thread's own readers.
+        itself for ever, so without a `timeout` it skips that thread's own readers. While a group
+        has blocks left to do, the name stays taken, so that a restarted member can find them.
 
         After a RingTimeout the writer is closed all the same, and the readers can still finish.
         Raises RingError if the writer's own GPU work fails, and readers then see a crash. It may be

@@ -152,7 +152,14 @@ class WriterCore(Core):
 
     def skip(self, rows: int) -> None:
         unsent = sum(loan.rows for loan in self._claims.unsent)
-        room = 2**63 - 1 - self._cursor.rows - self._cursor.dropped_rows - unsent
+        room = (
+            2**63
+            - 1
+            - self.description.offset
+            - self._cursor.rows
+            - self._cursor.dropped_rows
+            - unsent
+        )
         if rows := arguments.check_count("rows", rows, 0, room):
             self.flush(None)
             self.repair = BEYOND_REPAIR

@@ -8,7 +8,7 @@ from .._errors import RingError, RingTimeout
 from .._faults import Point, armed, reach
 from .._protocol.write_cursor import OWN_WORK, Cause, Obstacle
 from .claims import Claims
-from .core import Core
+from .core import Core, log
 from .explanations import StallLog, explain, unusable_events
 from .hosted_ring import HostedRing
 from .waiting import TICK, lasting_failure
@@ -52,7 +52,8 @@ class WriterWaits:
         while True:
             expired = self._core.waiter.expired()
             self._check_peers()
-            seated = sum(reader.has_started() for reader in self._cursor.readers.now.lossless)
+            readers = self._cursor.readers.now.processes
+            seated = sum(each.has_started() and not each.info.lossy for each in readers)
             if seated >= wanted:
                 return
             self._check_open()
@@ -82,7 +83,9 @@ class WriterWaits:
         def laggard() -> Obstacle | None:
             for reader in self._cursor.readers.now.lossless:
                 # Waiting for ever on this very thread would hang. Its reader loses nothing.
-                is_hopeless = deadline() == math.inf and reader.is_used_by(thread)
+                members = self._cursor.readers.now.members_of(reader)
+                is_ours = any(each.is_used_by(thread) for each in members)
+                is_hopeless = deadline() == math.inf and is_ours
                 if reader.released() < self._cursor.head and not is_hopeless:
                     return Obstacle(reader, Cause.NOT_RELEASED)
             return None
@@ -129,6 +132,12 @@ class WriterWaits:
             self._device.end_range()
 
     def _check_peers(self) -> None:
+        for group in self._cursor.readers.expire_groups():
+            if group.info.grace:
+                log.warning(
+                    "ring %r goes on without %s, which has had no member for %g s",
+                    *(self._name, group.info, group.info.grace),
+                )
         if self._cursor.readers.has_changed():
             self._cursor.refresh_readers()
         self._cursor.readers.drop_the_dead()

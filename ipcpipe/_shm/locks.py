@@ -23,21 +23,22 @@ class LockFile:
             self.fd = opener()
             _open_files.add(self)
 
-    def try_lock(self, byte: int, *, shared: bool = False) -> bool:
+    def try_lock(self, byte: int, *, shared: bool = False, length: int = 1) -> bool:
+        kind = fcntl.F_RDLCK if shared else fcntl.F_WRLCK
         try:
-            self._request(fcntl.F_OFD_SETLK, fcntl.F_RDLCK if shared else fcntl.F_WRLCK, byte)
+            self._request(fcntl.F_OFD_SETLK, kind, byte, length)
         except (BlockingIOError, PermissionError):
             return False
         return True
 
-    def unlock(self, byte: int) -> None:
-        self._request(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, byte)
+    def unlock(self, byte: int, length: int = 1) -> None:
+        self._request(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, byte, length)
 
     def held_by_another(self, byte: int) -> bool:
         return self._request(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, byte) != fcntl.F_UNLCK
 
-    def _request(self, command: int, kind: int, byte: int) -> int:
-        answer = fcntl.fcntl(self.fd, command, _FLOCK.pack(kind, os.SEEK_SET, byte, 1, 0))
+    def _request(self, command: int, kind: int, byte: int, length: int = 1) -> int:
+        answer = fcntl.fcntl(self.fd, command, _FLOCK.pack(kind, os.SEEK_SET, byte, length, 0))
         return int(_FLOCK.unpack(answer)[0])
 
     def close(self) -> None:

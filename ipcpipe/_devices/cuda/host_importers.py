@@ -1,8 +1,5 @@
 """Readers on a GPU that pin the host's slots for themselves. They need no CUDA IPC."""
 
-import threading
-from collections.abc import Callable
-
 from ..._faults import Point, armed, reach
 from ..._protocol.own_gpu import MappedCursor, UploadingCursor
 from ..._protocol.read_cursor import ReadCursor
@@ -10,44 +7,12 @@ from ..._protocol.records import RecordLog, RecordWatcher, blocks_recorded, priv
 from ..._protocol.seats import Seat
 from ..._protocol.segment import Segment
 from ..._shm.semaphores import Notifier
-from ..interface import Streams
 from .context import CudaError, failed, on_gpu, runtime
 from .events import LocalEvents
-from .flush_timer import FlushTimer
 from .importer import GpuRows
 from .memory import Slab, pin
-from .recorder import Recorder
+from .private_releases import PrivateReleases, WatchedReleases
 from .streams import CudaStreams
-
-_KERNEL_CHECK_SECONDS = 0.005  # While the user makes no call. The timer takes the GIL for it.
-
-
-class _PrivateReleases:
-    """Records behind a reader's kernels, with events that only this process sees."""
-
-    def __init__(self, streams: CudaStreams, slots: int) -> None:
-        self.handles: list[bytes] = []
-        self._streams = streams
-        words, events = private_log(slots), LocalEvents(streams.ordinal, slots)
-        self._recorder = Recorder(streams, words, events, slots)
-        self.blocks_finished = RecordWatcher(words, events).blocks_done
-
-    def release(self, stop: int, streams: Streams, may_wait: bool) -> bool:
-        self._streams.complete(streams)
-        if streams:
-            self._recorder.record(stop, streams)
-        else:
-            self._recorder.log.extend(stop)
-        return True
-
-    def flush(self) -> bool:
-        return False
-
-    def is_idle(self) -> bool:
-        return self._recorder.log.is_idle()
-
-    def close(self) -> None:
-        pass
 
 
 class UploadingImporter(GpuRows):
@@ -62,9 +27,9 @@ class UploadingImporter(GpuRows):
         self._words, events = private_log(slots), LocalEvents(ordinal, slots)
         self._log = RecordLog(self._words, events, runtime.eventRecord, slots)
         self._watcher = RecordWatcher(self._words, events)
-        self._releases = _PrivateReleases(streams, slots)
+        self._releases = PrivateReleases(streams, slots)
 
-    def release_recorder(self, log: memoryview) -> _PrivateReleases:
+    def release_recorder(self, log: memoryview) -> PrivateReleases:
         return self._releases
 
     def cursor(self, seat: Seat, start: int, writer: Notifier) -> ReadCursor:
@@ -96,36 +61,6 @@ class UploadingImporter(GpuRows):
         self._unpin()  # Like freeing, it first waits for the uploads that are left.
 
 
-class _MappedReleases(_PrivateReleases):
-    """Passes a release on when its kernels have finished: at a later call, or from a timer."""
-
-    def __init__(self, streams: CudaStreams, slots: int) -> None:
-        super().__init__(streams, slots)
-        self.pass_on: Callable[[int], None] | None = None
-        self._released = 0
-        self._lock = threading.RLock()  # The collector may close a reader on the timer's thread.
-        self._timer = FlushTimer(streams.ordinal, _KERNEL_CHECK_SECONDS)
-
-    def release(self, stop: int, streams: Streams, may_wait: bool) -> bool:
-        super().release(stop, streams, may_wait)
-        self._released = stop
-        return self.flush()
-
-    def flush(self) -> bool:
-        with self._lock:
-            if self.pass_on is not None:
-                finished = self.blocks_finished()
-                self.pass_on(finished)
-                if finished < self._released and self._timer.has_no_order():
-                    self._timer.set_if_possible(self.flush)
-        return False
-
-    def close(self) -> None:
-        with self._lock:
-            self.pass_on = None
-        self._timer.close()
-
-
 class MappedImporter(GpuRows):
     """Kernels read the host's slots in place. A lossy reader uploads its copies from them."""
 
@@ -133,11 +68,11 @@ class MappedImporter(GpuRows):
         payload = segment.payload()
         super().__init__(segment, CudaStreams(ordinal, stream), Slab.map(ordinal, payload))
         self._copy_from, self._copy_kind = payload.ctypes.data, runtime.memcpyHostToDevice
-        self._releases: _MappedReleases | None = None
+        self._releases: WatchedReleases | None = None
 
-    def release_recorder(self, log: memoryview) -> _MappedReleases:
+    def release_recorder(self, log: memoryview) -> WatchedReleases:
         with on_gpu(self._ordinal, "make the reader's events"):
-            self._releases = _MappedReleases(self._streams, self._ring.slots)
+            self._releases = WatchedReleases(self._streams, self._ring.slots)
         return self._releases
 
     def cursor(self, seat: Seat, start: int, writer: Notifier) -> ReadCursor:

@@ -1,5 +1,6 @@
 """A reader's end on a GPU: the ring's rows there, and private copies of some of them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._protocol.read_cursor import ReadCursor
@@ -11,6 +12,7 @@ from ..interface import Array, DeviceError, Streams, StreamTracker, cut_into_slo
 from .context import on_gpu, runtime
 from .events import ImportedEvents, LocalEvents
 from .memory import Slab
+from .private_releases import WatchedReleases
 from .releases import Releases
 from .streams import CudaStreams
 
@@ -34,6 +36,12 @@ class GpuRows:
         self._copy_from, self._copy_kind = slab.address, runtime.memcpyDeviceToDevice
         self._buffers: dict[int, _Buffer] = {}
         self._copies: CudaStreams | None = None
+
+    def watch_kernels(self, pass_on: Callable[[int], None]) -> WatchedReleases:
+        with on_gpu(self._ordinal, "make the reader's events"):
+            releases = WatchedReleases(self._streams, self._ring.slots)
+        releases.pass_on = pass_on
+        return releases
 
     def copy_rows(self, index: int, capacity: int, parts: list[range]) -> Array:
         row_bytes = self._ring.row_bytes
