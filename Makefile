@@ -26,6 +26,7 @@ test-gpu: $(VENV)/with-bench$(CUDA_EXTRA)
 
 chaos: $(VENV)/with-test$(CUDA_EXTRA)
 	$(BIN)/python -m tests.faults.chaos --device cpu --kills 1000
+	$(BIN)/python -m tests.faults.pipeline_chaos --kills 200
 
 lint: $(VENV)/with-lint$(CUDA_EXTRA)
 	$(BIN)/ruff check .

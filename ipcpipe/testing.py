@@ -14,7 +14,7 @@ import pytest
 
 import ipcpipe
 
-__all__ = ["Producer", "ring_name"]
+__all__ = ["Producer", "ring_name", "run_stage"]
 
 _STOP_SECONDS = 10
 
@@ -25,6 +25,34 @@ def ring_name() -> Iterator[str]:
     name = f"test-{secrets.token_hex(8)}"
     yield name
     ipcpipe.clean(name)
+
+
+def run_stage(
+    stage: Any,
+    array: Any,
+    *,
+    block_rows: int | None = None,
+    device: str = "cpu",
+    metadata: dict[str, Any] | None = None,
+    time_ns: int | None = None,
+    **settings: Any,
+) -> Any:
+    """Send `array` through a stage, on real rings, and return all its output as one NumPy array.
+
+        assert run_stage(power, samples, gain=2).tolist() == [2, 8]
+
+    stage: A function, a subclass of `ipcpipe.Stage`, or an instance of one.
+    block_rows: Cut the array into blocks of this length. By default it is one block.
+    device, metadata: For the input ring, as in `create`.
+    time_ns: The time of the first row.
+    settings: For the stage. `lookahead`, `batch` and `decimation` are the options of those names,
+        unless the stage has such a setting.
+
+    For a sink it returns the summary. What the stage raises is raised here.
+    """
+    from ipcpipe_services.stages.trial import try_stage
+
+    return try_stage(stage, array, block_rows, device, metadata, time_ns, settings)
 
 
 class Producer:

@@ -1,6 +1,7 @@
 """One suite for every back end: the CPU, and the simulated GPU or, with --gpu, the real one."""
 
 import gc
+import logging
 import os
 import secrets
 import sys
@@ -165,6 +166,13 @@ def command(cleanup):
 def sweep(name, cleanup):
     """For tests that kill a writer: a last clean run must remove all that it left."""
     cleanup.callback(lambda: small_ring(name, "cpu").close())
+
+
+@pytest.fixture
+def logged(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("ipcpipe"), "propagate", True)
+    caplog.set_level(logging.INFO, "ipcpipe")
+    return caplog
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ class Failure(Exception):
     """The command could not do its job. The message names the cause and the remedy."""
 
     exit_status = 1
+    is_told = False
 
 
 class BadUsage(Failure):
@@ -42,6 +43,10 @@ class Outcome:
     summary: Summary = field(default_factory=dict)
     failure: Exception | None = None
     view: RenderableType | None = None  # For a person, in place of the summary's plain table.
+
+
+def reader_summary(device: str | None, totals: ipcpipe.Totals, seconds: float) -> Summary:
+    return totals_summary(device, totals, seconds) | {"skipped_blocks": totals.skipped_blocks}
 
 
 def totals_summary(device: str | None, totals: ipcpipe.Totals, seconds: float) -> Summary:

@@ -28,7 +28,7 @@ class Registry(Generic[_Plugin]):
         return found
 
     def load(self, name: str) -> type[_Plugin]:
-        place = self.table.get(name) or self._installed_as(name)
+        place = self.table.get(name) or self.installed_as(name)
         try:
             plugin = pkgutil.resolve_name(place)
         except Exception as error:
@@ -43,7 +43,7 @@ class Registry(Generic[_Plugin]):
             )
         return plugin
 
-    def _installed_as(self, name: str) -> str:
+    def installed_as(self, name: str) -> str:
         installed = self.installed()
         if name not in installed:
             names = ", ".join(sorted({*self.table, *installed}))

@@ -84,6 +84,19 @@ class StreamInfo:
             array.byteswap(inplace=True)
 
 
+def are_the_missing_rows(pairs: Any, block_rows: int, missing_rows: int) -> bool:
+    """Whether a block's `missing` is a true list of [first, rows]."""
+    end = total = 0
+    try:
+        for first, rows in sorted(pairs):
+            if type(first) is not int or type(rows) is not int or first < end or rows < 1:
+                return False
+            end, total = first + rows, total + rows
+    except (TypeError, ValueError):
+        return False
+    return end <= block_rows and total == missing_rows
+
+
 def as_bytes(array: Any) -> Any:
     """A flat view of a NumPy or CuPy block's bytes."""
     return array.reshape(-1).view(np.uint8)

@@ -15,6 +15,8 @@ Rows = NDArray[Any]
 class Output:
     """Takes a source's blocks one at a time: `claim`, fill, `publish`. A ring, or a socket."""
 
+    first_offset = 0  # Above 0 for a source that was restarted.
+
     def __init__(self, rows: int, stop: Stop) -> None:
         self.rows = rows  # In a full block.
         self.stop = stop
@@ -61,7 +63,7 @@ class Relay(Output):
 
     def __init__(self, output: Output) -> None:
         super().__init__(output.rows, output.stop)
-        self._output = output
+        self._output, self.first_offset = output, output.first_offset
 
     @property
     def has_enough(self) -> bool:
@@ -95,6 +97,7 @@ class Source:
 
     info: StreamInfo
     default_readers = 0
+    block_rows: int | None = None  # If it has a natural length.
 
     def run(self, output: Output) -> None:
         raise NotImplementedError

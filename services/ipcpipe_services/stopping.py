@@ -12,6 +12,7 @@ from typing import TypeVar
 POLL_SECONDS = 0.05
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _Result = TypeVar("_Result")
+_other_signals: dict[int, list[Callable[[], None]]] = {}
 
 
 class Stop:
@@ -47,6 +48,13 @@ class Stop:
         return None
 
 
+def on_signal(number: int, callback: Callable[[], None]) -> None:
+    """Have the thread of `stop_on_signals` call it. Only the main thread may ask."""
+    signal.signal(number, lambda *_: None)
+    _other_signals.setdefault(number, []).append(callback)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+
+
 @functools.cache
 def stop_on_signals() -> Stop:
     """A thread does the listening, because the main one may be deep inside a CUDA call."""
@@ -57,6 +65,8 @@ def stop_on_signals() -> Stop:
     def listen() -> None:
         while True:
             (number,) = os.read(arrivals, 1)
+            for callback in _other_signals.get(number, ()):
+                callback()
             if number in _SIGNALS:
                 if signalled.is_set():
                     os._exit(128 + number)

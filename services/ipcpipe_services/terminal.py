@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from rich.console import Console
@@ -20,6 +21,9 @@ from .outcome import Summary
 
 _RATE_KEYS = ("bytes", "seconds")
 
+# In a pipeline, the name of the node that a log line is from.
+speaker: ContextVar[str | None] = ContextVar("speaker", default=None)
+
 log = logging.getLogger("ipcpipe.services")
 errors = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
@@ -30,7 +34,8 @@ def printable(text: object) -> str:
 
 def say(message: object) -> None:
     with suppress(OSError):  # A log that has gone away is no reason to end the stream.
-        line = f"ipcpipe: {printable(message)}"
+        who = speaker.get()
+        line = f"ipcpipe: {'' if who is None else f'[{who}] '}{printable(message)}"
         if errors.is_terminal:
             errors.print(line, soft_wrap=True)  # Above the progress line.
         else:
@@ -88,7 +93,7 @@ def progress(endpoint: ipcpipe.Reader | ipcpipe.Writer) -> Iterator[None]:
 
 
 def print_json(summary: Summary) -> None:
-    print(json.dumps(_plain(summary), allow_nan=False), flush=True)
+    print(json.dumps(as_plain(summary), allow_nan=False), flush=True)
 
 
 def print_summary(summary: Summary) -> None:
@@ -96,11 +101,11 @@ def print_summary(summary: Summary) -> None:
     facts.add_column(style="bold")
     facts.add_column(overflow="fold")
     tables = []
-    for key, value in _plain(summary).items():
+    for key, value in as_plain(summary).items():
         if value and isinstance(value, list) and all(isinstance(row, dict) for row in value):
             tables.append(_table(value))
         else:
-            facts.add_row(Text(_heading(key)), Text(_readable(value)))
+            facts.add_row(Text(_heading(key)), Text(readable(value)))
     if all(isinstance(summary.get(key), int | float) and summary[key] for key in _RATE_KEYS):
         facts.add_row("rate", in_units(summary["bytes"] / summary["seconds"], "B/s"))
     Console().print(facts, *tables)
@@ -118,7 +123,7 @@ def _table(rows: list[Summary]) -> Table:
 def _cell(key: str, value: Any) -> str:
     if key.endswith("bytes_per_second") and isinstance(value, int | float):
         return in_units(value, "B/s")
-    return _readable(value)
+    return readable(value)
 
 
 def _heading(key: str) -> str:
@@ -126,9 +131,9 @@ def _heading(key: str) -> str:
     return printable(key).replace("_", " ")
 
 
-def _readable(value: Any) -> str:
+def readable(value: Any) -> str:
     if isinstance(value, list):
-        return "  ".join(map(_readable, value))
+        return "  ".join(map(readable, value))
     if isinstance(value, float):
         return f"{value:,.2f}" if abs(value) >= 100 else f"{value:.4g}"
     if type(value) is int:
@@ -136,14 +141,14 @@ def _readable(value: Any) -> str:
     return "-" if value is None else printable(value)
 
 
-def _plain(value: Any) -> Any:
+def as_plain(value: Any) -> Any:
     """Whatever a user's stage returned, as strict JSON can hold it."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):
-        return {str(key): _plain(each) for key, each in value.items()}
+        return {str(key): as_plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
+        return [as_plain(each) for each in value]
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if value is None or isinstance(value, int | str) else str(value)

@@ -2,7 +2,6 @@
 
 import fcntl
 import json
-import logging
 import os
 import pty
 import resource
@@ -19,9 +18,12 @@ import soundfile
 
 import ipcpipe
 from ipcpipe_services.data_output import PIPE_BYTES
+from ipcpipe_services.engine.inlet import Seat
 from ipcpipe_services.outcome import BadUsage, Failure
 from ipcpipe_services.stages.cat import Cat
+from ipcpipe_services.stages.plans import StageRequest, make_plan
 from tests.support.commands import PATIENCE
+from tests.support.recording import drive
 from tests.support.rings import ROWS, full, send, wait_until
 
 LARGE = np.arange(PIPE_BYTES, dtype="u4")  # Four pipes' worth.
@@ -74,13 +76,6 @@ def pipe(cleanup):
     return cleanup.enter_context(open(reading, "rb")), cleanup.enter_context(open(writing, "wb"))
 
 
-@pytest.fixture
-def logged(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("ipcpipe"), "propagate", True)
-    caplog.set_level(logging.INFO, "ipcpipe")
-    return caplog
-
-
 def feed(writer):
     writer.wait_for_readers(1, PATIENCE)
     writer.write(LARGE)
@@ -101,10 +96,7 @@ def ending(process):
 
 def drain(reader):
     stage = Cat()
-    try:
-        stage.run(reader)
-    finally:
-        stage.finish(stopped=False)
+    drive(stage, reader)
     return stage.summary
 
 
@@ -205,8 +197,8 @@ def test_an_unfit_output_is_refused(capfd, open_output, words):
 
 def test_a_gpu_ring_is_read_on_the_cpu(cuda, make_writer, make_reader, capfdbinary):
     with pytest.raises(BadUsage, match="Leave out --device cuda"):
-        Cat().choose_device("cuda")
-    writer, reader = make_writer(cuda), make_reader(device=Cat().choose_device("auto"))
+        make_plan(StageRequest("cat", Seat("x", "cat", "cuda"), {}, {}))
+    writer, reader = make_writer(cuda), make_reader(device=Cat.device)
     send(writer, 7)
     writer.close()
     drain(reader)

@@ -15,7 +15,9 @@ import time
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.faults.pipeline_chaos import CODE, FIVE_NODES, check_the_sinks
 from tests.support.commands import ROOT
+from tests.support.pipelines import lines_of
 
 ENGINE = os.environ.get("IPCPIPE_TEST_ENGINE")
 SERVICES = ["anchor", "producer", "spectrum", "recorder", "metrics"]
@@ -30,7 +32,7 @@ pytestmark = [
 
 class Stack:
     def __init__(self, project):
-        self.project = project
+        self.project, self.file = project, None
         self.settings = {
             "DOCKER_HOST": ENGINE,
             "COMPOSE_PROJECT_NAME": project,
@@ -49,6 +51,7 @@ class Stack:
     def compose(self, *arguments, cpu=True):
         program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
         files = ["-f", "docker/compose.yaml", *["-f", "docker/compose.cpu.yaml"] * cpu]
+        files = files if self.file is None else ["-f", self.file]
         return self.run(*program, "--env-file", os.devnull, *files, *arguments)
 
     def container(self, service):
@@ -189,3 +192,27 @@ def test_udp_input_is_one_setting_away(stack):
     subprocess.run([sys.executable, "-m", "ipcpipe", "send", address, *options], check=True)
     eventually(lambda: stack.total("ipcpipe_ring_bytes_total") == 32 * 1024)
     assert stack.readers() == {"spectrum"}
+
+
+def test_an_exported_pipeline_comes_up_heals_and_drains(stack, tmp_path):
+    (tmp_path / "mine.py").write_text(CODE)
+    text = FIVE_NODES.replace("@", "").replace('"mine:same"', '"mine:same"\nworkers = 2')
+    (tmp_path / "pipeline.toml").write_text(text)
+    export = [sys.executable, "-m", "ipcpipe", "export", "compose", tmp_path / "pipeline.toml"]
+    stack.file = tmp_path / "compose.yaml"
+    stack.file.write_bytes(subprocess.check_output([*export, "--device", "cpu"]))
+    stack.compose("up", "--detach", "--wait", "--wait-timeout", str(PATIENCE))
+
+    def wait_for_flow():
+        seen = len(lines_of(tmp_path / "far.jsonl"))
+        eventually(lambda: len(lines_of(tmp_path / "far.jsonl")) > seen + 50)
+
+    services = ["rx", "same", "same.worker-1", "same.worker-2", "half", "near", "far"]
+    for service in ("half", "same.worker-1", "same", "far", "rx"):
+        wait_for_flow()
+        os.kill(stack.inspect(service)["State"]["Pid"], 9)
+        eventually(lambda service=service: stack.inspect(service)["RestartCount"] == 1)
+    wait_for_flow()
+    stack.compose("stop")
+    assert [stack.inspect(service)["State"]["ExitCode"] for service in services] == [0] * 7
+    assert check_the_sinks(tmp_path)["near"] == check_the_sinks(tmp_path)["far"] * 2

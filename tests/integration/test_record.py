@@ -14,9 +14,9 @@ import pytest
 import ipcpipe
 from ipcpipe_services.formats.sigmf import meta_file, writing
 from ipcpipe_services.outcome import Failure
-from ipcpipe_services.stages.record import Record, RecordOptions
+from ipcpipe_services.stages.record import Record
 from tests.support.commands import PATIENCE
-from tests.support.recording import judged
+from tests.support.recording import drive, judged
 from tests.support.replay import replay
 from tests.support.rings import wait_until
 
@@ -55,14 +55,11 @@ def record_here(name, output):
     """For streams that fit in the ring: `send` fills it, and this process then records it."""
 
     def run(writer, send):
-        stage = Record(RecordOptions(output))
+        stage = Record(output)
         with ipcpipe.attach(name, batch=4) as reader:
             send(writer)
             writer.close()
-            try:
-                stage.run(reader)
-            finally:
-                stage.finish(stopped=True)
+            drive(stage, reader)
         return judged(output)
 
     return run
@@ -195,13 +192,12 @@ def test_a_restart_starts_a_capture_and_other_samples_end_the_recording(ring, re
 
 
 def test_a_lossy_recorder_keeps_the_place_of_what_it_got(name, ring, output):
-    writer, stage = ring(slots=2), Record(RecordOptions(output))
+    writer, stage = ring(slots=2), Record(output)
     with ipcpipe.attach(name, lossy=True) as reader:
         for _ in range(10):
             writer.write(ones(writer))
         writer.close()
-        stage.run(reader)
-        stage.finish(stopped=False)
+        drive(stage, reader)
     assert captures_of(judged(output)) == [(0, 72)]
 
 

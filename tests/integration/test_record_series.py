@@ -12,9 +12,9 @@ import pytest
 import ipcpipe
 from ipcpipe_services import pattern
 from ipcpipe_services.outcome import BadUsage, Failure
-from ipcpipe_services.stages.record import Record, RecordOptions
+from ipcpipe_services.stages.record import Record
 from tests.support.commands import PATIENCE
-from tests.support.recording import judged, record
+from tests.support.recording import drive, judged, record
 from tests.support.replay import replay
 from tests.support.rings import wait_until
 
@@ -259,10 +259,9 @@ def test_the_files_are_the_same_however_the_blocks_are_batched(name, tmp_path, s
     found = []
     for batch, reader in readers.items():
         (folder := tmp_path / str(batch)).mkdir()
-        stage = Record(RecordOptions(folder / f"{{time}}.{suffix}", split_bytes=300))
+        stage = Record(folder / f"{{time}}.{suffix}", split_bytes=300)
         with reader:
-            stage.run(reader)
-            stage.finish(stopped=True)
+            drive(stage, reader)
         found.append({path.name: path.read_bytes() for path in folder.iterdir()})
     assert len(found[0]) > 10
     assert found[0] == found[1] == found[2]

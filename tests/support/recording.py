@@ -6,12 +6,23 @@ from concurrent.futures import ThreadPoolExecutor
 import sigmf
 
 import ipcpipe
-from ipcpipe_services.stages.record import Record, RecordOptions
+from ipcpipe_services.stages.record import Record
+
+
+def drive(stage, reader):
+    """A sink's calls, as `consume` makes them."""
+    stage.reader, stage.stopped = reader, True
+    stage.start(ipcpipe.Spec(reader.shape, reader.dtype, reader.metadata))
+    try:
+        for block in reader:
+            stage.process(block, None)
+    finally:
+        stage.finish()
 
 
 def record(name, output, send, shape=(8,), dtype="int16", metadata=None, **options):
     """`send` is given the writer, on a thread of its own. Returns the summary."""
-    stage = Record(RecordOptions(output, **options))
+    stage = Record(output, **options)
 
     def write():
         with writer:
@@ -21,10 +32,7 @@ def record(name, output, send, shape=(8,), dtype="int16", metadata=None, **optio
     with ThreadPoolExecutor(1) as thread:
         with ipcpipe.attach(name, batch=4) as reader:
             sending = thread.submit(write)
-            try:
-                stage.run(reader)
-            finally:
-                stage.finish(stopped=True)
+            drive(stage, reader)
         sending.result()
     return stage.summary
 

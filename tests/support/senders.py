@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import ipcpipe
+from ipcpipe_services.node import Node
 from ipcpipe_services.options import Options
 from ipcpipe_services.sources import open_source
 from ipcpipe_services.sources.producer import ProducerOptions, produce
@@ -97,7 +98,7 @@ class Producing:
             ring = ProducerOptions("cpu", 1, block_bytes, slots, blocks, None, 0)
             pool = undo.enter_context(ThreadPoolExecutor())
             undo.callback(self.stop.request)
-            self._outcome = pool.submit(produce, name, self.source, ring, self.stop)
+            self._outcome = pool.submit(produce, name, self.source, ring, self.stop, Node())
             self.reader = undo.enter_context(ipcpipe.attach(name, timeout=PATIENCE))
             self.close = undo.pop_all().close
 

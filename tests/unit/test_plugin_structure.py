@@ -79,7 +79,7 @@ def test_heavy_imports_wait_until_they_are_needed(tmp_path):
     (tmp_path / "x.pcap").write_bytes(capture(sent([bytes(100)])))
     code = f"""
 import sys
-import ipcpipe_services.cli, ipcpipe_services.plugins, ipcpipe_services.stages.consumer
+import ipcpipe_services.cli, ipcpipe_services.plugins, ipcpipe_services.stages.plans
 from ipcpipe_services.net.framings import FRAMINGS
 from ipcpipe_services.options import Options
 from ipcpipe_services.sources import open_source, producer

@@ -27,7 +27,7 @@ def test_only_the_protocol_touches_shared_words():
 
 def test_no_class_reaches_into_anothers_private_fields():
     # Slab's constructors fill in the slab that they make, and `core_of` is Endpoint's own.
-    own = {"self", "slab", "endpoint"}
+    own = {"self", "super()", "slab", "endpoint"}
     of_named_tuples = {"_replace", "_fields"}
     reaches = [
         f"{file}:{node.lineno}"

@@ -9,7 +9,7 @@ import typer
 import ipcpipe
 
 from ..terminal import say
-from . import bench, clean, consume, demo, doctor, metrics, produce, send, status, top
+from . import bench, clean, consume, demo, doctor, export, metrics, produce, run, send, status, top
 
 app = typer.Typer(
     add_completion=False,
@@ -42,6 +42,8 @@ for _command in (
     produce.produce,
     send.send,
     consume.consume,
+    run.run,
+    export.export,
     bench.bench,
     status.status,
     top.top,

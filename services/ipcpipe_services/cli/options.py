@@ -2,6 +2,7 @@
 
 import math
 import re
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -82,6 +83,11 @@ Device = Annotated[
         "--device", parser=parse_device, metavar="DEVICE", help="auto, cpu, cuda or cuda:N."
     ),
 ]
+EveryDevice = Annotated[
+    str | None,
+    typer.Option("--device", parser=parse_device, metavar="DEVICE", help="In place of the file's."),
+]
+PipelineFile = Annotated[Path, typer.Argument(metavar="FILE", help="The pipeline, in TOML.")]
 Slots = Annotated[
     int | None, typer.Option(min=1, max=MAX_SLOTS, help="The ring's depth. By default, to suit.")
 ]

@@ -1,25 +1,30 @@
 """`ipcpipe produce`."""
 
-from contextlib import closing
-from typing import Annotated, Literal
+from dataclasses import fields
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-import ipcpipe
-
-from ..options import Options
-from ..outcome import BadUsage, Outcome, totals_summary
-from ..stopping import Stop
+from ..node import Node
+from ..outcome import BadUsage
+from ..user_code import parse_settings
 from . import options
 from . import source_options as about
 from .options import MAX_READERS, Device, Json, Ring, Slots
 from .running import run_command
 
+if TYPE_CHECKING:
+    from ..sources.producer import SourceRequest
+
 
 def produce(
+    context: typer.Context,
     ring: Ring,
     source: Annotated[
-        list[str], about.source("tone, pattern, a file, -, or udp, zmq or rtl_tcp://HOST:PORT.")
+        list[str],
+        about.source(
+            "tone, pattern, a file, -, module:generator, or udp, zmq or rtl_tcp://HOST:PORT."
+        ),
     ],
     device: Device = "auto",
     readers: Annotated[
@@ -79,46 +84,33 @@ def produce(
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="A capture's destination port.")
     ] = None,
+    set: about.Settings = None,
     json: Json = False,
 ) -> None:
     """Make a ring and fill it from a source."""
-    from ..sources import open_source, producer
+    from ..sources.producer import run_source
 
-    def run(stop: Stop) -> Outcome:
-        spec = about.one_source(source)
-        ring_options = producer.ProducerOptions(
-            device, readers, block_bytes, slots, blocks, bytes_per_second, drain_timeout
-        )
-        if bytes_per_second and "://" in spec:
-            raise BadUsage("a socket cannot be paced. Leave out --bytes-per-second.")
-        if bytes_per_second and when_full == "drop":
-            raise BadUsage("--bytes-per-second waits, and --when-full drop never does. Give one.")
-        given = Options(
-            when_full=when_full,
-            format=format,
-            channels=channels,
-            shape=shape,
-            dtype=dtype,
-            sample_rate=sample_rate,
-            frequency=frequency,
-            start_time=about.start_time_of(start_time),
-            metadata=about.metadata_of(metadata),
-            file_format=file_format,
-            flush_after=flush_after,
-            framing=framing,
-            idle_timeout=idle_timeout,
-            connect_timeout=connect_timeout,
-            gain=gain,
-            reorder_window=reorder_window,
-            socket_bytes=socket_bytes,
-            gro=gro or None,
-            port=port,
-        )
-        try:
-            opened = open_source(spec, given, stop)
-        except InterruptedError:
-            return Outcome(totals_summary(None, ipcpipe.Totals(), 0.0))
-        with closing(opened):
-            return producer.produce(ring, opened, ring_options, stop)
+    run_command(json, lambda stop: run_source(source_request(context.params), Node(), stop))
 
-    run_command(json, run)
+
+def source_request(params: dict[str, Any]) -> "SourceRequest":
+    """From the command's options, as they have been parsed."""
+    from ..sources.producer import ProducerOptions, SourceRequest
+
+    given = dict(params)
+    ring, spec = given.pop("ring"), about.one_source(given.pop("source"))
+    ring_options = ProducerOptions(
+        **{key.name: given.pop(key.name) for key in fields(ProducerOptions)}
+    )
+    if ring_options.bytes_per_second and "://" in spec:
+        raise BadUsage("a socket cannot be paced. Leave out --bytes-per-second.")
+    if ring_options.bytes_per_second and given["when_full"] == "drop":
+        raise BadUsage("--bytes-per-second waits, and --when-full drop never does. Give one.")
+    del given["json"]
+    given |= {
+        "start_time": about.start_time_of(given["start_time"]),
+        "metadata": about.metadata_of(given["metadata"]),
+        "gro": given["gro"] or None,
+        "set": parse_settings(given["set"]) or None,
+    }
+    return SourceRequest(ring, spec, given, ring_options)

@@ -14,9 +14,16 @@ from ..terminal import log_to_terminal, print_json, print_summary, say
 
 
 def run_command(
-    as_json: bool, command: Callable[[Stop], Outcome], *, clean_stdout: bool = False
+    as_json: bool,
+    command: Callable[[Stop], Outcome],
+    *,
+    clean_stdout: bool = False,
+    report_on_stderr: bool = False,
 ) -> None:
-    """With `clean_stdout`, standard output is the command's own, and we use standard error."""
+    """With `clean_stdout`, standard output is the command's own, and we use standard error.
+
+    With `report_on_stderr`, it is a child process's.
+    """
     stop = stop_on_signals()
     log_to_terminal()
     try:
@@ -26,10 +33,11 @@ def run_command(
             outcome = command(stop)
     except Exception as error:
         outcome = Outcome(failure=error)
-    with redirect_stdout(sys.stderr if clean_stdout else sys.stdout):
+    with redirect_stdout(sys.stderr if clean_stdout or report_on_stderr else sys.stdout):
         _print_summary(outcome, as_json)
     if outcome.failure is not None:
-        say(describe(outcome.failure))
+        if not getattr(outcome.failure, "is_told", False):
+            say(describe(outcome.failure))
         raise typer.Exit(getattr(outcome.failure, "exit_status", 1))
 
 

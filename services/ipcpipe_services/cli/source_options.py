@@ -1,7 +1,5 @@
 """The options that `produce` and `send` share: which source, and what its samples are."""
 
-import json
-import math
 import re
 from typing import Annotated, Any
 
@@ -10,6 +8,7 @@ import typer
 from ..outcome import BadUsage
 from ..samples import MAX_CHANNELS
 from ..timestamps import parse_time
+from ..user_code import json_or_text
 from . import options
 
 _OWN_OPTION = {
@@ -67,20 +66,8 @@ def metadata_of(items: list[str] | None) -> dict[str, Any]:
             raise BadUsage(f"--metadata {item!r} is not KEY=VALUE with a key of its own.")
         if key in _OWN_OPTION:
             raise BadUsage(f"--metadata cannot set {key}. Give {_OWN_OPTION[key]} instead.")
-        metadata[key] = _json_or_text(text)
+        metadata[key] = json_or_text(text)
     return metadata
-
-
-def _json_or_text(text: str) -> Any:
-    def finite(number: str) -> float:
-        if not math.isfinite(float(number)):
-            raise ValueError
-        return float(number)
-
-    try:
-        return json.loads(text, parse_float=finite, parse_constant=finite)
-    except (ValueError, RecursionError):
-        return text
 
 
 def source(text: str) -> Any:
@@ -103,6 +90,12 @@ StartTime = Annotated[
 Metadata = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE", callback=_by_lines, help="For the ring. Repeat it for more."),
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", callback=_by_lines, help="For your own code. Repeat it."
+    ),
 ]
 FileFormat = Annotated[
     str | None,

@@ -9,6 +9,7 @@ from ..options import Options
 from ..outcome import BadUsage, Failure
 from ..source import Source
 from ..stopping import Stop
+from .generator import Generator, names_a_generator
 from .overrides import Overridden, Overrides
 from .pipe import Pipe
 from .sequence import Sequence, names_several
@@ -32,11 +33,18 @@ def open_source(spec: str, options: Options, stop: Stop | None = None) -> Source
     return source if overrides == Overrides() else Overridden(source, overrides)
 
 
+def is_live(spec: str) -> bool:
+    """Whether it goes on without us, so that a restart repeats nothing."""
+    return "://" in spec or spec in _SIGNALS
+
+
 def _open(spec: str, options: Options, stop: Stop) -> Source:
     if "://" in spec:
         return _open_address(spec, options, stop)
     if spec in _SIGNALS:
         return _SIGNALS[spec](options)
+    if names_a_generator(spec):
+        return Generator(spec, options)
     try:
         return _open_path(spec, options, stop)
     except InterruptedError:

@@ -22,7 +22,7 @@ class Overridden(Source):
         self._source, self._overrides = source, overrides
         tuning = {} if overrides.frequency is None else {"frequency": overrides.frequency}
         self.info = replace(source.info, extras=source.info.extras | overrides.metadata | tuning)
-        self.default_readers = source.default_readers
+        self.default_readers, self.block_rows = source.default_readers, source.block_rows
 
     def run(self, output: Output) -> None:
         self._source.run(_Relabelling(output, self._source.info, self._overrides))

@@ -6,6 +6,7 @@ from typing import Any
 
 import ipcpipe
 
+from ..samples import RESTARTED
 from ..source import Output, Rows
 from ..stopping import Stop
 
@@ -14,10 +15,17 @@ class PacedWriter(Output):
     """Paced, limited, and ended by a stop signal."""
 
     def __init__(
-        self, writer: ipcpipe.Writer, stop: Stop, blocks: int | None, bytes_per_second: float | None
+        self,
+        writer: ipcpipe.Writer,
+        stop: Stop,
+        blocks: int | None,
+        bytes_per_second: float | None,
+        *,
+        is_restarted: bool = False,
     ) -> None:
         super().__init__(writer.shape[0], stop)
-        self._writer = writer
+        self._writer, self.first_offset = writer, writer.offset
+        self._owes_a_mark = is_restarted
         self._blocks = blocks
         self._bytes_per_second = bytes_per_second
         self._started = time.monotonic()
@@ -55,6 +63,8 @@ class PacedWriter(Output):
     ) -> None:
         block, self._claimed = self._claimed, None
         assert block is not None
+        if self._owes_a_mark:  # Nobody knows how much went by while we were down.
+            metadata, self._owes_a_mark = {**(metadata or {}), RESTARTED: True}, False
         with block:
             block.rows, block.missing_rows = rows, missing_rows
             block.time_ns, block.metadata = time_ns, metadata

@@ -2,15 +2,20 @@
 
 import threading
 import time
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import ipcpipe
 
-from ..outcome import BadUsage, Failure, Outcome, totals_summary
+from ..node import Node
+from ..options import Options
+from ..outcome import BadUsage, Failure, Outcome, Summary, totals_summary
 from ..source import IncompleteInput, Source
-from ..stopping import Stop
+from ..stopping import POLL_SECONDS, Stop
 from ..terminal import log, progress
+from . import open_source
 from .paced_writer import PacedWriter
 
 _DEFAULT_BLOCK_BYTES = 1 << 20
@@ -27,34 +32,85 @@ class ProducerOptions:
     drain_timeout: float
 
 
-def produce(ring: str, source: Source, options: ProducerOptions, stop: Stop) -> Outcome:
-    writer = _create(ring, source, options)
+@dataclass(frozen=True)
+class SourceRequest:
+    ring: str
+    source: str
+    options: dict[str, Any]  # The source's own.
+    ring_options: ProducerOptions
+
+
+def run_source(request: SourceRequest, node: Node, stop: Stop) -> Outcome:
+    given = dict(request.options)
+    if node.is_restarted and given["start_time"] != "now":  # That was the first start's.
+        given["start_time"] = None
+    node.show_running()
+    try:
+        source = open_source(request.source, Options(**given), stop)
+    except InterruptedError:
+        summary = node.of_this_start(totals_summary(None, ipcpipe.Totals(), 0.0))
+        node.show_ended(summary)
+        return Outcome(summary)
+    with closing(source):
+        return produce(request.ring, source, request.ring_options, stop, node)
+
+
+def produce(ring: str, source: Source, options: ProducerOptions, stop: Stop, node: Node) -> Outcome:
+    writer = _create(ring, source, options, node.progress.published_offset)
+    node.progress.has_ring = True
+    node.save()
     failure: Exception | None = None
     started = time.monotonic()
+
+    def summary() -> Summary:
+        seconds = time.monotonic() - started
+        return (
+            node.of_this_start(totals_summary(writer.device, writer.totals, seconds))
+            | source.summary()
+        )
+
     try:
         with writer:
-            readers = source.default_readers if options.readers is None else options.readers
-            if readers:
-                log.info("ring %r is waiting for readers: %d", ring, readers)
-                stop.patiently(partial(writer.wait_for_readers, readers))
+            _wait_for_readers(writer, source, options, node, stop)
             started = time.monotonic()
-            output = PacedWriter(writer, stop, options.blocks, options.bytes_per_second)
-            with progress(writer):
+            blocks = options.blocks and max(0, options.blocks - node.progress.blocks)
+            output = PacedWriter(
+                writer, stop, blocks, options.bytes_per_second, is_restarted=writer.offset > 0
+            )
+            with nullcontext() if node.is_in_a_pipeline else progress(writer):
                 try:
                     source.run(output)
                 except IncompleteInput as error:
                     failure = Failure(str(error))
+                finally:
+                    node.progress.add_ring(writer.offset, writer.totals)
+                    node.save()
                 output.give_back()
+                node.show_ended(summary())
                 _close(writer, stop, options.drain_timeout)
     except Exception as error:
         failure = error
-    summary = totals_summary(writer.device, writer.totals, time.monotonic() - started)
-    return Outcome(summary | source.summary(), failure)
+    return Outcome(summary(), failure)
 
 
-def _create(ring: str, source: Source, options: ProducerOptions) -> ipcpipe.Writer:
+def _wait_for_readers(
+    writer: ipcpipe.Writer, source: Source, options: ProducerOptions, node: Node, stop: Stop
+) -> None:
+    readers = options.readers
+    if readers is None and not node.is_in_a_pipeline:
+        readers = source.default_readers
+    if readers:
+        log.info("ring %r is waiting for readers: %d", writer.name, readers)
+        stop.patiently(partial(writer.wait_for_readers, readers))
+    while not (stop.requested or node.readers_are_seated()):
+        stop.sleep(POLL_SECONDS / 5)
+
+
+def _create(ring: str, source: Source, options: ProducerOptions, offset: int) -> ipcpipe.Writer:
     info = source.info
     rows = (options.block_bytes or max(_DEFAULT_BLOCK_BYTES, info.row_bytes)) // info.row_bytes
+    if source.block_rows and not options.block_bytes:
+        rows = source.block_rows
     if not rows:
         raise BadUsage(
             f"--block-bytes {options.block_bytes} is less than one row. Give {info.row_bytes} "
@@ -68,6 +124,7 @@ def _create(ring: str, source: Source, options: ProducerOptions) -> ipcpipe.Writ
             slots=options.slots,
             metadata=info.metadata,
             device=options.device,
+            offset=offset,
         )
     except ValueError as error:
         raise BadUsage(str(error)) from None

@@ -26,7 +26,7 @@ class Pattern(Source):
         self.info = _signal_info(options, None)
 
     def run(self, output: Output) -> None:
-        position = 0
+        position = output.first_offset * self.info.row_bytes
         while (block := output.claim()) is not None:
             pattern.fill(as_bytes(block), position)
             position += block.nbytes
@@ -40,7 +40,7 @@ class Tone(Source):
         self.info = _signal_info(options, _DEFAULT_TONE_RATE)
 
     def run(self, output: Output) -> None:
-        rows, phase = output.rows, 0
+        rows, phase = output.rows, output.first_offset % _TONE_PERIOD
         table = np.resize(self._one_period(), (rows + _TONE_PERIOD, *self.info.row_shape))
         while (block := output.claim()) is not None:
             block[:] = table[phase : phase + rows]

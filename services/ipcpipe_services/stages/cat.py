@@ -11,18 +11,19 @@ from typing import Any
 
 import ipcpipe
 
+from ..engine.plan import BuiltIn
 from ..outcome import BadUsage, Failure
 from ..samples import RESTARTED, SampleFormat, any_format_of, as_bytes, format_of
 from ..standard_streams import READER_GONE, STDOUT, write_some
 from ..terminal import log
-from .base import Stage
 
 _REDIRECT = "Pipe it into a program, or add > FILE."
 _WARNING_SECONDS = 1.0
 
 
-class Cat(Stage):
-    batches = True
+class Cat(BuiltIn):
+    catches_up = True
+    device = "cpu"
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,25 +35,22 @@ class Cat(Stage):
         self._gaps = _GapWarnings()
         self.summary = {"written_bytes": 0}
 
-    def choose_device(self, asked: str) -> str:
-        if asked not in ("auto", "cpu"):
-            raise BadUsage(f"stage cat reads every ring on the CPU. Leave out --device {asked}.")
-        return "cpu"
+    def start(self, source: ipcpipe.Spec) -> None:
+        self._layout = _layout_of(self.reader)
+        log.info("writing %s", self._layout)
 
-    def run(self, reader: ipcpipe.Reader) -> None:
-        layout = _layout_of(reader)
-        log.info("writing %s", layout)
-        for block in reader:
-            if block.restarted and (new_layout := _layout_of(reader)) != layout:
-                raise Failure(
-                    f"the new writer of ring {reader.name!r} sends {new_layout}, and the output "
-                    f"so far is {layout}. It ends here: start the next program again for the rest."
-                )
-            self._gaps.follow(block, self._written)
-            if not self._write(block.array):
-                return
+    def process(self, block: ipcpipe.ReadBlock, out: ipcpipe.WriteBlock | None) -> None:
+        if block.restarted and (new_layout := _layout_of(self.reader)) != self._layout:
+            raise Failure(
+                f"the new writer of ring {self.reader.name!r} sends {new_layout}, and the output "
+                f"so far is {self._layout}. It ends here: start the next program again for the "
+                "rest."
+            )
+        self._gaps.follow(block, self._written)
+        if not self._write(block.array):
+            self.reader.stop()
 
-    def finish(self, *, stopped: bool) -> None:
+    def finish(self) -> None:
         self._gaps.flush()
         self.summary = {"written_bytes": self._written}
 

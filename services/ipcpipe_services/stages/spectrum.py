@@ -2,16 +2,16 @@
 
 import math
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 import ipcpipe
 
+from ..engine.plan import BuiltIn
 from ..outcome import BadUsage, Failure
 from ..terminal import log
-from .base import DEFAULT_NFFT, Stage
+from . import DEFAULT_NFFT
 from .ring_samples import holds_pairs, refuse_fields, sample_rate_of
 from .spectrum_output import SpectrumOutput
 from .welch import CpuEngine, Engine, Plan, Welch
@@ -19,45 +19,42 @@ from .welch import CpuEngine, Engine, Plan, Welch
 _MAX_BINS = 1 << 26
 
 
-@dataclass(frozen=True)
-class SpectrumOptions:
-    output: Path | None = None
-    overwrite: bool = False
-    nfft: int | None = None
-    interval: float | None = None
-
-
-class Spectrum(Stage):
-    takes = SpectrumOptions
-
-    def __init__(self, options: SpectrumOptions) -> None:
+class Spectrum(BuiltIn):
+    def __init__(
+        self,
+        output: Path | None = None,
+        overwrite: bool = False,
+        nfft: int = DEFAULT_NFFT,
+        interval: float | None = None,
+    ) -> None:
         super().__init__()
-        if options.interval is not None and options.output is None:
+        if interval is not None and output is None:
             raise BadUsage("--interval replaces the output as it runs, so give --output too.")
-        self._nfft = options.nfft or DEFAULT_NFFT
-        self._interval = options.interval or math.inf
-        self._output = options.output and SpectrumOutput(options.output, options.overwrite)
+        self._nfft, self._interval = nfft, interval or math.inf
+        self._output = output and SpectrumOutput(output, overwrite)
         self._welch: Welch | None = None
         self._meaning: tuple[Plan, float | None] | None = None
         self.summary["peak_hz"] = None
 
-    def run(self, reader: ipcpipe.Reader) -> None:
-        welch, plan = self._prepare(reader)
-        next_offset, next_report = 0, time.monotonic() + self._interval
-        for block in reader:
-            if block.restarted:
-                welch, plan = self._prepare(reader)
-            if block.restarted or block.offset != next_offset:
-                welch.mark_gap()
-            next_offset = block.offset + block.rows
-            if block.rows:
-                welch.add(block.array.reshape(-1).view(plan.scalar).reshape(-1, *plan.row_shape))
-            if time.monotonic() >= next_report:
-                self._report()
-                next_report = time.monotonic() + self._interval
+    def start(self, source: ipcpipe.Spec) -> None:
+        self._prepared = self._prepare(self.reader)
+        self._next_offset, self._next_report = 0, time.monotonic() + self._interval
 
-    def finish(self, *, stopped: bool) -> None:
-        if not self._report() and not stopped:
+    def process(self, block: ipcpipe.ReadBlock, out: ipcpipe.WriteBlock | None) -> None:
+        if block.restarted:
+            self._prepared = self._prepare(self.reader)
+        welch, plan = self._prepared
+        if block.restarted or block.offset != self._next_offset:
+            welch.mark_gap()
+        self._next_offset = block.offset + block.rows
+        if block.rows:
+            welch.add(block.array.reshape(-1).view(plan.scalar).reshape(-1, *plan.row_shape))
+        if time.monotonic() >= self._next_report:
+            self._report()
+            self._next_report = time.monotonic() + self._interval
+
+    def finish(self) -> None:
+        if not self._report() and not (self.stopped or self.node.is_restarted):
             raise Failure(
                 f"the stream never had {self._nfft:,} rows in a row, so there is no spectrum. "
                 "Use a smaller --nfft, or start the producer with --readers."

@@ -7,9 +7,9 @@ import numpy as np
 import ipcpipe
 
 from .. import pattern
+from ..engine.plan import BuiltIn
 from ..outcome import Failure
 from ..samples import as_bytes
-from .base import Stage
 
 # state[0] is the last block found bad, so that each is counted once, and state[1] the count.
 _KERNEL = r"""
@@ -74,19 +74,20 @@ def checker_for(device: str) -> CpuChecker | GpuChecker:
     return CpuChecker() if device == "cpu" else GpuChecker()
 
 
-class Verify(Stage):
+class Verify(BuiltIn):
     def __init__(self) -> None:
         super().__init__()
         self.summary["bad_blocks"] = 0
         self._checker: CpuChecker | GpuChecker = CpuChecker()
 
-    def run(self, reader: ipcpipe.Reader) -> None:
-        self._checker = checker_for(reader.device)
-        row_bytes = reader.dtype.itemsize * int(np.prod(reader.shape[1:]))
-        for block in reader:
-            self._checker.check(block.array, block.offset * row_bytes)
+    def start(self, source: ipcpipe.Spec) -> None:
+        self._checker = checker_for(self.reader.device)
+        self._row_bytes = source.dtype.itemsize * int(np.prod(source.shape[1:]))
 
-    def finish(self, *, stopped: bool) -> None:
+    def process(self, block: ipcpipe.ReadBlock, out: ipcpipe.WriteBlock | None) -> None:
+        self._checker.check(block.array, block.offset * self._row_bytes)
+
+    def finish(self) -> None:
         bad = self.summary["bad_blocks"] = self._checker.bad_blocks()
         if bad:
             raise Failure(

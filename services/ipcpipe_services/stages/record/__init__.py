@@ -1,47 +1,44 @@
 """The `record` stage: a stream as files, in the format that their name asks for."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import ipcpipe
 
 from ... import formats
+from ...engine.plan import BuiltIn
 from ...formats.template import Template
-from ...formats.writing import CannotHold
+from ...formats.writing import CannotHold, Piece
 from ...outcome import BadUsage, Failure
-from ..base import Stage
 from ..outputs import check_new_output
 from .series import Limits, Series
 from .stream import check_same, stream_info
-from .timeline import Timeline
+from .timeline import Place, Timeline
 
 
-@dataclass(frozen=True)
-class RecordOptions:
-    output: Path | None = None
-    overwrite: bool = False
-    split_seconds: float | None = None
-    split_bytes: int | None = None
-    keep_bytes: int | None = None
+class Record(BuiltIn):
+    catches_up = True
+    device = "cpu"
+    name = "record"
 
-
-class Record(Stage):
-    takes = RecordOptions
-    batches = True
-
-    def __init__(self, options: RecordOptions) -> None:
+    def __init__(
+        self,
+        output: Path | None = None,
+        overwrite: bool = False,
+        split_seconds: float | None = None,
+        split_bytes: int | None = None,
+        keep_bytes: int | None = None,
+    ) -> None:
         super().__init__()
-        if options.output is None:
-            raise BadUsage("stage record needs an --output, such as x.sigmf-data.")
-        self._format = formats.for_writing(options.output)
-        paths = self._format.files_of(options.output)
+        if output is None:
+            raise BadUsage(f"stage {self.name} needs an --output, such as x.sigmf-data.")
+        self._format = formats.for_writing(output)
+        paths = self._format.files_of(output)
         self._template = Template(paths[0])
-        self._limits = Limits(options.split_seconds, options.split_bytes, options.keep_bytes)
-        self._overwrite = options.overwrite and not self._template.varies
+        self._limits = Limits(split_seconds, split_bytes, keep_bytes)
+        self._overwrite = overwrite and not self._template.varies
         self._check_names()
         for path in paths:
             check_new_output(path, self._overwrite or self._template.varies)
-        self._series: Series | None = None
         self.summary["files"] = 0
 
     def _check_names(self) -> None:
@@ -61,41 +58,44 @@ class Record(Stage):
                 f"{path.with_stem(path.stem + '-{index}')}."
             )
 
-    def choose_device(self, asked: str) -> str:
-        if asked not in ("auto", "cpu"):
-            raise BadUsage(f"stage record reads every ring on the CPU. Leave out --device {asked}.")
-        return "cpu"
-
-    def run(self, reader: ipcpipe.Reader) -> None:
+    def start(self, source: ipcpipe.Spec) -> None:
         try:
-            self._record(reader)
+            self._info = stream_info(self.reader, self._format.needs_datatype, self.name)
+            self._encoding = self._format.encoding(self._info, self._template.path)
         except CannotHold as refusal:
-            raise Failure(f"ring {reader.name!r} {refusal}") from None
-
-    def _record(self, reader: ipcpipe.Reader) -> None:
-        info = stream_info(reader, self._format.needs_datatype)
-        encoding = self._format.encoding(info, self._template.path)
-        timeline = Timeline(reader, info)
-        series = self._series = Series(
-            self._template, self._format, encoding, self._limits, self._overwrite
+            raise self._refused(refusal) from None
+        self._timeline = Timeline(self.reader, self._info)
+        self._series = Series(
+            self._template, self._format, self._encoding, self._limits, self._overwrite
         )
-        try:
-            for block in reader:
-                if block.restarted:
-                    check_same(info, reader, self._format.needs_datatype)
-                for piece, place in timeline.follow(block):
-                    series.add(piece, place)
-        except ipcpipe.RingError:
-            series.mark_end(timeline.last_drop())
-            raise
-        series.mark_end(timeline.last_drop())
+        self._is_between_blocks = True
 
-    def finish(self, *, stopped: bool) -> None:
-        if self._series is not None:
+    def process(self, block: ipcpipe.ReadBlock, out: ipcpipe.WriteBlock | None) -> None:
+        self._is_between_blocks = False
+        if block.restarted:
+            check_same(self._info, self.reader, self._format.needs_datatype)
+        try:
+            for piece, place in self._timeline.follow(block):
+                self._add(piece, place)
+        except CannotHold as refusal:
+            raise self._refused(refusal) from None
+        self._is_between_blocks = True
+
+    def finish(self) -> None:
+        try:
+            if self._is_between_blocks:
+                self._series.mark_end(self._timeline.last_drop())
+        finally:
             self.summary["files"] = self._series.count
             self._series.close()
-        if not self.summary["files"] and not stopped:
+        if not self.summary["files"] and not (self.stopped or self.node.is_restarted):
             raise Failure(
                 f"the stream had no rows, so {self._template.path} was not written. Start the "
                 "producer with --readers."
             )
+
+    def _add(self, piece: Piece, place: Place) -> None:
+        self._series.add(piece, place)
+
+    def _refused(self, refusal: CannotHold) -> Failure:
+        return Failure(f"ring {self.reader.name!r} {refusal}")

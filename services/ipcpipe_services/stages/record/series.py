@@ -56,7 +56,7 @@ class Series:
         earlier = template.existing() if template.varies else []
         self._follows_another = bool(earlier)
         self._index = template.next_index([*earlier, *(self._kept.paths if self._kept else ())])
-        self._repeat = 0
+        self._repeat, self._is_asked_for = 0, False
         # Syncing a file takes long, and the stream does not wait.
         self._finisher = ThreadPoolExecutor(1)
         self._finishing: Future[None] | None = None
@@ -102,6 +102,13 @@ class Series:
     def mark_end(self, drop: Capture | None) -> None:
         if drop is not None and self._file is not None:
             self._file.mark_end(drop)
+
+    def end_file(self) -> None:
+        """The next rows have nothing to do with those before."""
+        self._wait()
+        last, self._file, self._is_asked_for = self._file, None, True
+        if last is not None:
+            self._finish(last, room=None)
 
     def close(self) -> None:
         last, self._file = self._file, None
@@ -192,7 +199,7 @@ class Series:
                 raise Failure(
                     f"cannot write {path}: {error.strerror}. Make room, or change --output."
                 ) from None
-        if self.count and not template.varies:
+        if self.count and not (template.varies or self._is_asked_for):
             log.warning("the last file cannot hold what comes next, so it goes on in %s", path)
         return file
 

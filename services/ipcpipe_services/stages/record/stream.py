@@ -13,8 +13,8 @@ from ..ring_samples import holds_pairs, refuse_fields, sample_rate_of
 _NOT_EXTRAS = ("datatype", "channels", "sample_rate", TIME_JITTER)
 
 
-def stream_info(reader: ipcpipe.Reader, needs_datatype: bool) -> StreamInfo:
-    refuse_fields(reader, "record")
+def stream_info(reader: ipcpipe.Reader, needs_datatype: bool, stage: str = "record") -> StreamInfo:
+    refuse_fields(reader, stage)
     sample_format, frame = _sample_format(reader, needs_datatype), tuple(reader.shape[1:])
     if sample_format.is_complex and reader.dtype.kind != "c":
         frame = frame[:-1] if frame[-1] == 2 else (*frame[:-1], frame[-1] // 2)

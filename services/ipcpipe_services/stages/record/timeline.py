@@ -8,7 +8,15 @@ import ipcpipe
 
 from ...formats.writing import Capture, Piece
 from ...formats.zero_fills import ZeroFill
-from ...samples import AFTER_PAUSE, LIVE, MAX_HERTZ, RESTARTED, TIME_JITTER, StreamInfo
+from ...samples import (
+    AFTER_PAUSE,
+    LIVE,
+    MAX_HERTZ,
+    RESTARTED,
+    TIME_JITTER,
+    StreamInfo,
+    are_the_missing_rows,
+)
 from ...terminal import log
 from .jumps import JumpFinder, Step
 
@@ -54,9 +62,14 @@ class Timeline:
 
     def follow(self, block: ipcpipe.ReadBlock) -> Iterator[tuple[Piece, Place]]:
         """As few pieces as say all that its blocks say, so that a batch is one write."""
-        if block.restarted:
+        offset = self._stream_end - self._writer_start
+        if block.restarted and self._reader.offset and block.offset >= offset:
+            self._meet_writer()  # It has carried the stream on, so any gap has a known length.
+        elif block.offset < offset and not block.restarted:  # A dead member's, out of its turn.
+            self._writer_start, self._restarted = self._stream_end - block.offset, True
+        elif block.restarted:
             last_drop = 0 if block.skipped_blocks else self._new_drops() - block.dropped_rows
-            self._writer_start = self._stream_end + last_drop
+            self._writer_start = self._stream_end + last_drop - self._reader.offset
             self._meet_writer()
             self._restarted = True
         self._must_capture |= bool(block.skipped_blocks)
@@ -162,7 +175,7 @@ class Timeline:
     def _zero_fills(self, block: Part) -> list[ZeroFill]:
         pairs = block.metadata.get("missing")
         if pairs is not None:
-            if _agree_with(block, pairs):
+            if are_the_missing_rows(pairs, block.rows, block.missing_rows):
                 return [ZeroFill(first, first + rows) for first, rows in sorted(pairs)]
             self._warn_once("a block's `missing` does not match missing_rows, so only that is kept")
         return [ZeroFill(0, block.rows, block.missing_rows)]
@@ -181,15 +194,3 @@ class Timeline:
         if message not in self._warnings:
             self._warnings.add(message)
             log.warning("%s", message)
-
-
-def _agree_with(block: Part, pairs: Any) -> bool:
-    end = total = 0
-    try:
-        for first, rows in sorted(pairs):
-            if type(first) is not int or type(rows) is not int or first < end or rows < 1:
-                return False
-            end, total = first + rows, total + rows
-    except (TypeError, ValueError):
-        return False
-    return end <= block.rows and total == block.missing_rows

@@ -33,6 +33,15 @@ class ndarray:
     data = property(lambda self: cuda.Pointer(self.contents.ctypes.data, self.contents))
     strides = property(lambda self: self.contents.strides)
 
+    flags = property(lambda self: self.contents.flags)
+
+    def reshape(self, *shape):
+        assert self.flags.c_contiguous
+        return _wrap(self.contents.reshape(*shape))
+
+    def view(self, dtype):
+        return _wrap(self.contents.view(dtype))
+
     def __len__(self):
         return len(self.contents)
 

@@ -1,0 +1,94 @@
+"""A stage that has been made, and how it is to be run."""
+
+import numbers
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import ipcpipe
+
+from ..node import Node
+from ..outcome import BadUsage, Failure, Summary
+from ..user_code import blame
+from .inlet import Seat
+
+
+class Function(ipcpipe.Stage):
+    """A plain function from one array to another."""
+
+    stateless = True
+
+    def __init__(self, function: Callable[..., Any], settings: dict[str, Any]) -> None:
+        self.function, self.settings = function, settings
+
+    def __call__(self, block: ipcpipe.ReadBlock) -> Any:
+        return self.function(block.extended, **self.settings)
+
+
+class WholeStream(ipcpipe.Stage):
+    """One that has a loop of its own."""
+
+    def run(self) -> None:
+        raise NotImplementedError
+
+
+class BuiltIn(ipcpipe.Stage):
+    """Making one checks all that can be checked, before any seat is taken."""
+
+    catches_up = False  # Whether it takes several blocks as one when it is behind.
+    node = Node()
+
+    def __init__(self) -> None:
+        self.summary: Summary = {}  # Worth showing even if it fails, or never starts.
+
+
+class Final(Failure):
+    """A restart would hide it, or meet it again."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str  # For messages.
+    stage: ipcpipe.Stage
+    seat: Seat
+    to: str | None = None
+    decimation: float | None = None
+    slots: int | None = None
+    readers: int = 1
+
+    @contextmanager
+    def blaming(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            raise self.blame(error) from error
+
+    def blame(self, error: BaseException) -> Exception:
+        if isinstance(error, Exception) and isinstance(self.stage, BuiltIn):
+            raise error
+        return blame(f"stage {self.name}", error)
+
+    def start(self, reader: ipcpipe.Reader) -> ipcpipe.Spec | None:
+        self.stage.reader = reader
+        with self.blaming():
+            spec = self.stage.start(ipcpipe.Spec(reader.shape, reader.dtype, reader.metadata))
+        if not isinstance(spec, ipcpipe.Spec | None):
+            raise BadUsage(
+                f"the start of stage {self.name} returned {type(spec).__name__}. Return an "
+                "ipcpipe.Spec, or None for a sink."
+            )
+        return spec
+
+    def declared_decimation(self, spec: ipcpipe.Spec | None) -> Fraction | None:
+        places = self.decimation, spec and spec.decimation, self.stage.decimation
+        given: Any = next((each for each in places if each is not None), None)
+        if given is None:
+            return None
+        if not (isinstance(given, numbers.Real) and 1e-9 <= float(given) <= 1e15):
+            raise BadUsage(
+                f"the decimation of stage {self.name} is {given!r}. Give the rows that go in for "
+                "each that comes out, such as 8 or 0.5."
+            )
+        return Fraction(float(given)).limit_denominator(10**9 if float(given) < 1 else 10**6)

@@ -1,0 +1,1 @@
+"""The pipeline file, the processes that run its nodes, and their supervisor."""

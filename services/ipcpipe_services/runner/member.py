@@ -1,0 +1,134 @@
+"""A node as one of a pipeline: it knows its neighbours, and picks up where it died."""
+
+from typing import Any
+
+import ipcpipe
+
+from ..node import TOTALS, Node
+from ..outcome import Failure, Summary
+from ..sources import is_live
+from ..stages.plans import StageRequest
+from ..terminal import as_plain
+from .ledger import OUTPUT_KIND, SUMMARY, Ledger, State
+from .pipeline import NodeSpec, Pipeline, Unit
+
+
+class NeighbourFailed(Failure):
+    pass
+
+
+class Member(Node):
+    is_in_a_pipeline = True
+
+    def __init__(self, pipeline: Pipeline, unit: Unit, ledger: Ledger) -> None:
+        self._pipeline, self._unit, self._ledger = pipeline, unit, ledger
+        self._readers = [unit.node] if unit.is_worker else pipeline.readers_of(unit.name)
+        self.progress, self.output_kind = (
+            ledger.progress(unit),
+            ledger.read(unit, OUTPUT_KIND) or {},
+        )
+        self.is_restarted = ledger.state(unit) >= State.RUNNING
+        self.may_be_a_sink = not self._readers
+        if self.progress.has_ring:
+            self._learn_from_the_dead_ring()
+
+    def seat_at(self, ring: str) -> dict[str, Any]:
+        node = self._unit.node
+        assert isinstance(node.request, StageRequest)
+        group, grace = _group_at(node, ring), node.request.seat.grace
+        if self._unit.is_worker:
+            group = node.group_of_workers
+        label = self._unit.name if self._unit.is_worker else node.request.seat.label
+        return {
+            "label": label,
+            "group": group,
+            "grace": grace if group else 0,
+            "reconnect": "on_crash",
+        }
+
+    def end_offset_of(self, ring: str) -> int | None:
+        unit = self._pipeline.units[ring]
+        if self._ledger.state(unit) not in (State.ENDED, State.FINISHED):
+            return None
+        return self._ledger.progress(unit).published_offset
+
+    def writer_has_left(self, ring: str) -> bool:
+        return self._state_of(ring) >= State.FINISHED
+
+    def check_writer(self, ring: str) -> None:
+        if self._state_of(ring) is State.FAILED:
+            raise NeighbourFailed(f"it ends, because node {ring!r} has failed")
+
+    def readers_are_seated(self) -> bool:
+        ring = ipcpipe.status(self._unit.name)
+        awaited = [node for node in self._readers if self._state_of(node.name) < State.ENDED]
+        if self._unit.is_worker:
+            return bool(ring.readers) or not awaited
+        groups, labels = {each.name for each in ring.groups}, {each.label for each in ring.readers}
+        for node in awaited:
+            assert isinstance(node.request, StageRequest)
+            group = _group_at(node, ring.name)
+            if not (group in groups if group else node.request.seat.label in labels):
+                return False
+            if node.workers and node.group_of_workers not in groups:
+                return False
+        return True
+
+    def check_readers(self) -> None:
+        for node in self._readers:
+            for name in (node.name, *(each.name for each in self._pipeline.workers_of(node))):
+                if self._state_of(name) is State.FAILED:
+                    raise NeighbourFailed(f"it ends, because node {name!r} has failed")
+
+    def show_running(self) -> None:
+        self._ledger.set_state(self._unit, State.RUNNING)
+
+    def save(self) -> None:
+        self._ledger.save_progress(self._unit, self.progress)
+
+    def save_output_kind(self, kind: dict[str, Any]) -> None:
+        super().save_output_kind(kind)
+        self._ledger.write(self._unit, OUTPUT_KIND, kind)
+
+    def of_this_start(self, totals: Summary) -> Summary:
+        return {key: value for key, value in totals.items() if key not in TOTALS}
+
+    def save_summary(self, summary: Summary) -> None:
+        self._ledger.write(self._unit, SUMMARY, as_plain(summary))
+
+    def show_ended(self, summary: Summary) -> None:
+        self.save()
+        self.save_summary(summary)
+        self._ledger.set_state(self._unit, State.ENDED)
+
+    def _state_of(self, name: str) -> State:
+        return self._ledger.state(self._pipeline.units[name])
+
+    def _learn_from_the_dead_ring(self) -> None:
+        """It knows of a block that was published a moment before the ledger was to be told."""
+        ring, progress = ipcpipe.status(self._unit.name), self.progress
+        end = ring.offset + ring.rows + ring.dropped_rows
+        if not self._unit.node.inputs and ring.state == "dead":
+            progress.add_ring(ring.offset, ring)
+        progress.published_offset = max(progress.published_offset, end)
+        progress.has_ring = False
+        self.save()
+
+
+def cannot_resume(ledger: Ledger, unit: Unit) -> bool:
+    """Whether it is a source that has died on the way, and would only start from the beginning."""
+    has_died = State.RUNNING <= ledger.state(unit) < State.FINISHED
+    return has_died and not unit.node.inputs and not is_live(unit.node.what)
+
+
+def why_it_cannot_resume(unit: Unit) -> str:
+    return f"source {unit.node.what} cannot go on from where it was. Start the run again."
+
+
+def _group_at(node: NodeSpec, ring: str) -> str | None:
+    """Even by itself, a lossless node is a group, since that keeps its place."""
+    assert isinstance(node.request, StageRequest)
+    seat = node.request.seat
+    if ring != seat.ring:
+        return f"{node.name}.triggers"
+    return None if seat.lossy or seat.latest else node.name
