@@ -81,13 +81,18 @@ def find_group(segment: Segment, name: str) -> tuple[int, int, SeatInfo] | None:
     return None
 
 
-def dissolve_if_deserted(segment: Segment, seat: int, ticket: int, joins: int) -> None:
-    """Free a group's seat, unless it has a member, or one has joined since `joins` was read."""
+def dissolve_if_deserted(segment: Segment, seat: int, ticket: int, joins: int) -> bool:
+    """Free a group's seat, unless it has a member, or one has joined since `joins` was read.
+
+    Returns whether this call freed it.
+    """
     try:
         if not segment.file.try_lock(FIRST_SEAT_LOCK + seat):  # EXPIRY: now no member can come.
-            return
-        if (segment.words[TICKETS + seat], joins_so_far(segment, seat)) == (ticket, joins):
-            vacate(segment, seat)
+            return False
+        if (segment.words[TICKETS + seat], joins_so_far(segment, seat)) != (ticket, joins):
+            return False
+        vacate(segment, seat)
+        return True
     finally:
         segment.file.unlock(FIRST_SEAT_LOCK + seat)
 

@@ -85,8 +85,8 @@ class GroupEntry(ReaderEntry):
     def released(self) -> int:
         return self.finished()
 
-    def expire(self) -> None:
-        """End the group if it has had no member for as long as its grace."""
+    def expire(self) -> bool:
+        """End the group if it has had no member for as long as its grace. True if this did."""
         joins, now = joins_so_far(self._segment, self.seat), monotonic()
         self.is_deserted = not is_alive(self._segment, self.seat)
         if self.is_deserted:
@@ -94,7 +94,8 @@ class GroupEntry(ReaderEntry):
                 self._deserted_since = (joins, now)
             if now - self._deserted_since[1] >= (self.info.grace or 0):
                 reach(Point.SEAT_FOUND_DEAD)
-                dissolve_if_deserted(self._segment, self.seat, self.ticket, joins)
+                return dissolve_if_deserted(self._segment, self.seat, self.ticket, joins)
+        return False
 
 
 def _word_reader(words: memoryview, word: int) -> Callable[[], int]:
@@ -160,10 +161,7 @@ class ReaderTable:
 
     def expire_groups(self) -> list[GroupEntry]:
         """Returns those whose grace has run out. Their tickets have changed, so refresh next."""
-        for group in self.now.groups:
-            group.expire()
-        deserted = (each for each in self.now.groups if each.is_deserted)
-        return [each for each in deserted if self._tickets[each.seat] != each.ticket]
+        return [each for each in self.now.groups if each.expire()]
 
     def close(self) -> None:
         self._replace(Readers(self.now.tickets, []))

@@ -135,6 +135,17 @@ def test_the_last_member_to_close_ends_the_group(name, make_writer, make_reader)
     assert ipcpipe.status(name).groups == ()
 
 
+@pytest.mark.parametrize(("ending", "grace"), [("close", 600), ("abort", 0.01)])
+def test_the_writer_warns_only_of_a_group_that_it_ends(
+    make_writer, make_reader, caplog, ending, grace
+):
+    writer, reader = make_writer("cpu", slots=2), make_reader(group="g", grace=grace)
+    send(writer, 2)
+    getattr(reader, ending)()
+    send(writer, 1)
+    assert caplog.text.count("goes on without group 'g'") == (ending == "abort")
+
+
 def test_a_group_that_expires_under_a_joiner_is_founded_anew(make_writer, make_reader):
     writer = make_writer("cpu", slots=2)
     make_reader(group="g").abort()
