@@ -134,9 +134,7 @@ def latency_of(shape, is_shared, device):
 def latency(device):
     for shape in ("side by side", "in a chain"):
         one, eight = (latency_of(shape, is_shared, device) for is_shared in (True, False))
-        print(
-            f"eight stages {shape}: {one:.0f} us in one process, {eight:.0f} us in eight, {one / eight:.0%}"
-        )
+        print(f"{shape}: {one:.0f} us in one process, {eight:.0f} us in eight, {one / eight:.0%}")
 
 
 def toil(x):
@@ -163,9 +161,7 @@ def workers(device):
         "out": dict(input="work", stage="benchmarks.stages:Arrivals"),
     }
     rate, theirs = run(nodes, device)["out"]["blocks_per_second"], 3 / 0.005 + 1 / 0.05
-    print(
-        f"three workers of 5 ms and one of 50 ms: {rate:.0f} blocks/s of {theirs:.0f}, {rate / theirs:.0%}"
-    )
+    print(f"workers of 5, 5, 5 and 50 ms: {rate:.0f} blocks/s of {theirs:.0f}, {rate / theirs:.0%}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Killing a pipeline's processes at random: python -m tests.faults.pipeline_chaos --kills 200"""
 
 import argparse
+import os
 import random
 import signal
 import tempfile
@@ -48,7 +49,8 @@ class Log(ipcpipe.Stage):
         expected = np.empty(block.array.nbytes * self.step, np.uint8)
         pattern.fill(expected, block.offset * 2 * self.step)
         is_right = expected.reshape(-1, 2)[:: self.step].tobytes() == block.array.tobytes()
-        self.file.write(json.dumps([block.offset, block.rows, block.dropped_rows, is_right]) + "\\n")
+        line = json.dumps([block.offset, block.rows, block.dropped_rows, is_right])
+        self.file.write(line + "\\n")
 """
 
 WORKERS = """
@@ -107,22 +109,30 @@ def kill_workers(folder, kills, device, seed):
             groups = [each for each in run.status("in").groups if each.name.endswith(".workers")]
             return groups and groups[0].members and groups[0].done > heads[-2]
 
+        def seated(is_a_worker):
+            readers = run.status("in").readers
+            return [each.pid for each in readers if (".worker-" in each.label) == is_a_worker]
+
         for number in range(kills):
-            wait_until(is_ready)
+            is_a_worker = number % 10 != 5  # Or else it is the process that puts results in order.
+            wait_until(lambda kind=is_a_worker: is_ready() and seated(kind))
             time.sleep(rng.uniform(0, 0.05))
-            seated = [each.label for each in run.status("in").readers]
-            busy = [each.removeprefix(run.prefix) for each in seated if ".worker-" in each]
-            run.kill("work" if number % 10 == 5 and "work" in run.processes() else rng.choice(busy))
-            wait_until(lambda: len(run.status("in").readers) < len(seated) or "starts again" in run.log())
+            os.kill(victim := rng.choice(seated(is_a_worker)), signal.SIGKILL)
+            wait_until(lambda pid=victim: not Path(f"/proc/{pid}").exists())
             heads.append(run.status("in").blocks)
         (folder / "enough").touch()
         nodes = run.nodes()
     (folder / "enough").unlink()
-    with Run(folder, WORKERS.format(blocks=nodes["in"]["blocks"], workers=1), CODE, *options) as run:
+    with Run(
+        folder, WORKERS.format(blocks=nodes["in"]["blocks"], workers=1), CODE, *options
+    ) as run:
         run.nodes()
     assert (folder / "4.npy").read_bytes() == (folder / "1.npy").read_bytes(), nodes
-    assert nodes["work"]["restarts"] >= kills - 1 and not nodes["out"]["dropped_rows"], nodes
-    return f"{nodes['work']['restarts']} restarts, and {nodes['in']['blocks']} blocks came out alike"
+    assert nodes["work"]["restarts"] >= kills - 1, nodes
+    assert not nodes["out"]["dropped_rows"], nodes
+    return (
+        f"{nodes['work']['restarts']} restarts, and {nodes['in']['blocks']} blocks came out alike"
+    )
 
 
 def check_the_sinks(folder):

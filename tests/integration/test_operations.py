@@ -1,5 +1,6 @@
 """The operator's commands, and the helpers for users' own tests."""
 
+import io
 import os
 import pty
 import re
@@ -13,9 +14,12 @@ from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from rich.console import Console
 
 import ipcpipe
 from ipcpipe.testing import Producer
+from ipcpipe_services.ops.metrics import RingCollector
+from ipcpipe_services.ops.watch import look_at, render
 from tests.support import faults
 from tests.support.faults import Point
 from tests.support.rings import files_of, send, take, wait_until
@@ -38,6 +42,33 @@ def test_status_names_who_holds_the_writer(name, command, make_writer, make_read
     ended = command("status", name, "--reader", "other", "--wait", 0).end()
     assert "no reader 'other'" in ended.complaint(1)
     assert "cannot name a ring" in command("status", "a/b").end().complaint(2)
+
+
+def test_status_and_metrics_show_a_group(name, make_writer, make_reader):
+    writer = make_writer("cpu", slots=4)
+    make_reader(group="node", label="node")
+    make_reader(group="gone", grace=60).abort()
+    worker = make_reader(group=AWKWARD_LABEL, label="worker")
+    send(writer, 1, 2, 3)
+    for _ in range(3):
+        with pytest.raises(ZeroDivisionError), worker.receive(0):
+            raise ZeroDivisionError
+    assert worker.receive(0).seq == 1
+    console = Console(width=200, file=io.StringIO())
+    console.print(render([{"bytes_per_second": 1} | ring for ring in look_at(name)]))
+    assert "3/4" in console.file.getvalue()
+    rows = [" ".join(line.split()) for line in console.file.getvalue().splitlines()[4:]]
+    assert rows == [
+        f"node {os.getpid()} cpu 3 0",
+        "gone 3 0 group with no member",
+        f"{AWKWARD_LABEL} 2 1 group of 1, 1 handed out again, dropped block 0",
+        f"- worker {os.getpid()} cpu 1 0",
+    ]
+    samples = [each for family in RingCollector(name, False).collect() for each in family.samples]
+    found = {s.name: s.value for s in samples if s.labels.get("group") == AWKWARD_LABEL}
+    assert found["ipcpipe_group_members"] == found["ipcpipe_group_dropped_blocks_total"] == 1
+    assert found["ipcpipe_group_lag_blocks"] == 2
+    assert found["ipcpipe_group_redelivered_blocks_total"] == 1
 
 
 def test_counters_are_checked_and_shown(name, make_writer):

@@ -32,6 +32,14 @@ _READER: dict[str, tuple[Family, str, str]] = {
     "holds_writer": (GaugeMetricFamily, "holds_writer", "1 if the next slot waits for it."),
     "skipped_blocks": (CounterMetricFamily, "skipped_blocks", "Blocks that it passed over."),
 }
+_GROUP: dict[str, tuple[Family, str, str]] = {
+    "members": (GaugeMetricFamily, "members", "Members attached."),
+    "lag_blocks": (GaugeMetricFamily, "lag", "Blocks published since the oldest unfinished one."),
+    "holds_writer": (GaugeMetricFamily, "holds_writer", "1 if the next slot waits for it."),
+    "redelivered_blocks": (CounterMetricFamily, "redelivered_blocks", "Blocks handed out again."),
+    "dropped_blocks": (CounterMetricFamily, "dropped_blocks", "Blocks that ended three members."),
+    "dropped_rows": (CounterMetricFamily, "dropped_rows", "The rows of those blocks."),
+}
 _WRITER = {"ipcpipe_writer_events": "The writer's own counters."}
 # Dashboards use this name, but promtool objects to a type in any metric's name.
 _OLD_WRITER = {"ipcpipe_writer_counter": "The old name of ipcpipe_writer_events_total."}
@@ -62,6 +70,12 @@ class RingCollector(Collector):
                 for reader in ring["readers"]:
                     labels = [ring["name"], reader["label"], str(reader["seat"])]
                     metric.add_metric(labels, reader[key])
+            yield metric
+        for name, (family, key, text) in _GROUP.items():
+            metric = family(f"ipcpipe_group_{name}", text, labels=["ring", "group"])
+            for ring in rings:
+                for group in ring["groups"]:
+                    metric.add_metric([ring["name"], group["name"]], group[key])
             yield metric
         for name, text in self._writer_metrics.items():
             counters = CounterMetricFamily(name, text, labels=["ring", "counter"])

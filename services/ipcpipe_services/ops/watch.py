@@ -31,6 +31,7 @@ def look_at(name: str | None) -> list[Summary]:
             unreadable = {"state": "unreadable", "problem": str(error)}
             ring = asdict(ipcpipe.RingStatus(each, "absent")) | unreadable
         lags = [reader["lag"] for reader in ring["readers"] if not reader["lossy"]]
+        lags += [group["lag"] for group in ring["groups"]]
         ring["full_slots"] = min(max(lags, default=0), ring["slots"])
         if ring["state"] != "absent" or name is not None:
             rings.append(ring)
@@ -120,7 +121,7 @@ def render(rings: list[Summary]) -> RenderableType:
     parts: list[RenderableType] = []
     for ring in rings:
         parts += [Text(), *_ring_lines(ring)]
-        if ring["readers"]:
+        if ring["readers"] or ring["groups"]:
             parts.append(_reader_table(ring))
     return Group(*parts[1:])
 
@@ -163,13 +164,36 @@ def _reader_table(ring: Summary) -> Table:
         justify_left = heading in ("reader", "device", "")
         table.add_column(heading, justify="left" if justify_left else "right", overflow="fold")
     for reader in ring["readers"]:
-        note = Text("lossy" if reader["lossy"] else "")
-        table.add_row(
-            Text(printable(reader["label"])),
-            str(reader["pid"]),
-            Text(printable(reader["device"])),
-            f"{reader['lag']:,}",
-            f"{reader['skipped_blocks']:,}",
-            Text("holds the writer back", "bold red") if reader["holds_writer"] else note,
-        )
+        if reader["group"] is None:
+            table.add_row(*_cells(reader, "lossy" * reader["lossy"]))
+    for group in ring["groups"]:
+        members = [reader for reader in ring["readers"] if reader["group"] == group["name"]]
+        own = {key: group[key] for key in ("lag", "holds_writer")}
+        own["skipped_blocks"] = group["dropped_blocks"]
+        if [member["label"] for member in members] == [group["name"]]:  # As a pipeline's node is.
+            table.add_row(*_cells(members[0] | own, _mishaps(group)))
+            continue
+        size = f"group of {len(members)}" if members else "group with no member"
+        own |= {"label": group["name"], "pid": "", "device": ""}
+        table.add_row(*_cells(own, ", ".join(filter(None, [size, _mishaps(group)]))))
+        for member in members:
+            table.add_row(*_cells(member | {"label": f"- {member['label']}"}, ""))
     return table
+
+
+def _cells(reader: Summary, note: str) -> list[RenderableType]:
+    notes = [Text("holds the writer back", "bold red")] * reader["holds_writer"]
+    return [
+        Text(printable(reader["label"])),
+        str(reader["pid"]),
+        Text(printable(reader["device"])),
+        f"{reader['lag']:,}",
+        f"{reader['skipped_blocks']:,}",
+        Text(", ").join(notes + [Text(note)] * bool(note)),
+    ]
+
+
+def _mishaps(group: Summary) -> str:
+    again, dropped = group["redelivered_blocks"], group["last_dropped"]
+    words = [f"{again:,} handed out again"] * bool(again)
+    return ", ".join(words + [f"dropped block {seq:,}" for seq in dropped[-3:]])
