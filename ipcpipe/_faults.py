@@ -31,6 +31,7 @@ class Point(Enum):
     GROUP_FOUND = auto()
     BEFORE_BLOCK_LOCK = auto()
     BEFORE_BLOCK_DONE = auto()
+    BEFORE_GROUP_COUNT = auto()
 
     # Publishing and releasing.
     BEFORE_HEAD = auto()

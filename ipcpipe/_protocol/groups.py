@@ -68,7 +68,8 @@ class GroupTable:
         table = self._words[self._first_word : self._first_word + self._slots * GROUP_WORDS]
         fields = layout.REDELIVERED, layout.GIVEN_UP_BLOCKS, layout.GIVEN_UP_ROWS
         with table:
-            return GroupCounts(*(sum(table[field::GROUP_WORDS]) for field in fields))
+            words = table.tolist()
+        return GroupCounts(*(sum(each >> 1 for each in words[at::GROUP_WORDS]) for at in fields))
 
 
 def find_group(segment: Segment, name: str) -> tuple[int, int, SeatInfo] | None:
@@ -89,12 +90,14 @@ def dissolve_if_deserted(segment: Segment, seat: int, ticket: int, joins: int) -
     try:
         if not segment.file.try_lock(FIRST_SEAT_LOCK + seat):  # EXPIRY: now no member can come.
             return False
-        if (segment.words[TICKETS + seat], joins_so_far(segment, seat)) != (ticket, joins):
-            return False
-        vacate(segment, seat)
-        return True
-    finally:
+        now = segment.words[TICKETS + seat], joins_so_far(segment, seat)
+        if is_deserted := now == (ticket, joins):
+            vacate(segment, seat)
         segment.file.unlock(FIRST_SEAT_LOCK + seat)
+        return is_deserted
+    except BaseException:  # With `finally`, Ctrl-C could land in the unlocking and keep the seat.
+        segment.file.unlock(FIRST_SEAT_LOCK + seat)
+        raise
 
 
 def joins_so_far(segment: Segment, seat: int) -> int:
@@ -107,6 +110,15 @@ class Joining(Enum):
     TOO_LATE = auto()  # The ring is closed, and the group has nothing left to do.
 
 
+class Leaving(Enum):
+    """How a member goes. That decides whether the group ends, if it was the last."""
+
+    FOR_GOOD = auto()  # It ends.
+    AS_IF_DEAD = auto()  # It keeps its place for its grace.
+    AT_THE_END = auto()  # Of the stream. It ends unless a failure has left a block undone.
+    UNUSED = auto()  # The joining was given up. It ends if that founded it, and nobody else came.
+
+
 class Membership:
     """One member's share in its group's seat."""
 
@@ -117,6 +129,8 @@ class Membership:
     def __init__(self, segment: Segment) -> None:
         self._segment = segment
         self._ticket = 0  # Odd once we have joined.
+        self._joins_if_alone = -1  # For a founder: JOINS once it has joined itself.
+        self.has_set_the_start = False  # True for one member in a group's life.
 
     def try_to_join(self, info: SeatInfo) -> Joining:
         """Join the group that `info` names, or else found it."""
@@ -128,15 +142,20 @@ class Membership:
         finally:
             segment.file.unlock(layout.GROUPS_LOCK)
 
-    def leave(self, *, for_good: bool) -> None:
-        """Unless it is `for_good`, the group takes it as a death. May be repeated."""
+    def leave(self, how: Leaving) -> None:
+        """May be repeated."""
         if self._ticket:
             segment, joins = self._segment, joins_so_far(self._segment, self.seat)
             # First, or two that leave together would each find the other still there.
             segment.file.unlock(FIRST_SEAT_LOCK + self.seat)
-            if for_good:
+            if self._ends_the_group(how, joins):
                 dissolve_if_deserted(segment, self.seat, self._ticket, joins)
             self._ticket = 0
+
+    def _ends_the_group(self, how: Leaving, joins: int) -> bool:
+        if how is Leaving.AT_THE_END:
+            return self.table.finished() >= self._segment.words[layout.HEAD]
+        return how is Leaving.FOR_GOOD or (how is Leaving.UNUSED and joins <= self._joins_if_alone)
 
     def _find_or_found(self, info: SeatInfo) -> Joining:
         segment, found = self._segment, find_group(self._segment, info.label)
@@ -158,6 +177,7 @@ class Membership:
             segment.words[seat_word(self.seat, layout.CURSOR)] = segment.words[layout.HEAD]
             keep_order()  # STARTED
             segment.words[seat_word(self.seat, layout.STARTED_TICKET)] = ticket
+            self.has_set_the_start = True
         if not segment.is_live() and self.table.finished() >= segment.words[layout.HEAD]:
             return Joining.TOO_LATE
         return Joining.JOINED
@@ -167,6 +187,9 @@ class Membership:
         seat = Seat(segment, resident=False)
         table_bytes = segment.description.slots * GROUP_WORDS * layout.WORD
         segment.store(segment.group_table_word(seat.index) * layout.WORD, bytes(table_bytes))
+        # Before the group shows, so that `leave` can end it wherever Ctrl-C comes.
+        self.seat, self._joins_if_alone = seat.index, joins_so_far(segment, seat.index) + 1
+        self._ticket = segment.words[TICKETS + seat.index] + 1
         return seat.index, seat.give_to_group(info), info
 
 
@@ -174,7 +197,9 @@ class Share:
     """The blocks that one member owns. Another thread may call `finish`, and nothing else."""
 
     def __init__(self, segment: Segment, group: Membership, seat: int, writer: Notifier) -> None:
-        self.table = group.table
+        self.table, self.has_set_the_start = group.table, group.has_set_the_start
+        # Blocks that we may have locked, and have not lent. Set first, so Ctrl-C strands no lock.
+        self.reserved = range(0)
         self.has_orphans = True  # The last look found a dead member's blocks, or there was none.
         self._segment, self._words, self._seat, self._writer = segment, segment.words, seat, writer
         self._group_seat, self._slots = group.seat, segment.description.slots
@@ -186,7 +211,7 @@ class Share:
     def reserve(self, complete: int, most: int, *, probe: bool) -> range | None:
         """Lock the oldest free block below `complete`, and some new ones after it.
 
-        Only with `probe` does it try the locks of blocks that others have taken.
+        Nothing may be reserved yet. Only with `probe` does it try blocks that others have taken.
         """
         table, probe = self.table, probe or self.has_orphans
         first = table.finished() if probe else max(self._untried, table.finished())
@@ -204,29 +229,29 @@ class Share:
         self._untried, self.has_orphans = max(self._untried, complete), False
         return None
 
-    def unreserve(self, blocks: range) -> None:
-        """Leave them for anyone, ourselves too. May be repeated."""
-        if blocks:
-            self._untried = min(self._untried, blocks.start)
-            self._unlock(blocks)
+    def unreserve(self, keep: int = 0) -> None:
+        """Leave all but the first `keep` for anyone, ourselves too. May be repeated."""
+        if spare := self.reserved[keep:]:
+            self._untried = min(self._untried, spare.start)
+            self._unlock(spare)
+            self.reserved = self.reserved[:keep]
 
     def count_tries(self, blocks: range, tries: int) -> None:
-        """Before the user sees them, so that a block which kills its member is still counted."""
-        word, mark = self.table.word, tries << _TRIES_SHIFT | self._seat
-        for block in blocks:
-            self._words[word(block, TAKEN)] = (block + 1) << _BLOCK_SHIFT | mark
-        if tries == 2:
-            self._words[word(blocks.start, layout.REDELIVERED)] += 1
+        """TRIES: before the user sees them, so that a block which kills its member is counted."""
+        if tries > 1:
+            self._count_once(blocks.start, 2, {layout.REDELIVERED: 1})
+        self._store_tries(blocks, tries)
 
     def give_up(self, block: int) -> None:
-        """Drop a block that we have reserved."""
-        word = self.table.word
-        if self.table.tries(block) <= MOST_TRIES:
-            self.count_tries(range(block, block + 1), MOST_TRIES + 1)
-            self._words[word(block, layout.GIVEN_UP_BLOCKS)] += 1
-            rows = self._descriptors.read(block % self._slots, 1).rows
-            self._words[word(block, layout.GIVEN_UP_ROWS)] += rows
+        """Drop the block that we have reserved. May be repeated, by the next member too."""
+        rows = self._descriptors.read(block % self._slots, 1).rows
+        amounts = {layout.GIVEN_UP_BLOCKS: 1, layout.GIVEN_UP_ROWS: rows}
+        self._count_once(block, MOST_TRIES + 1, amounts)
         self.finish(range(block, block + 1))
+        self.reserved = range(0)
+
+    def was_last_to_take(self, block: int) -> bool:
+        return self.table.tries(block) > 0 and self.table.last_taker(block) == self._seat
 
     def finish(self, blocks: range) -> None:
         """Nothing of ours reads them any more. May be repeated."""
@@ -263,22 +288,48 @@ class Share:
         self._segment.file.unlock(self._first_lock, self._slots)
         self._owned.clear()
 
+    def _store_tries(self, blocks: range, tries: int) -> None:
+        word, mark = self.table.word, tries << _TRIES_SHIFT | self._seat
+        for block in blocks:
+            self._words[word(block, TAKEN)] = (block + 1) << _BLOCK_SHIFT | mark
+
+    def _count_once(self, block: int, tries: int, amounts: dict[int, int]) -> None:
+        """Bring a block to `tries`, and add to its slot's totals, whoever dies half-way.
+
+        COUNT: a total's low bit says that it has this block. The first to come clears that, and
+        the adding sets it in the same store.
+        """
+        words, word = self._words, self.table.word
+        if self.table.tries(block) < tries:
+            for field in amounts:
+                words[word(block, field)] &= ~1
+            keep_order()
+        self._store_tries(range(block, block + 1), max(tries, self.table.tries(block)))
+        keep_order()
+        for field, amount in amounts.items():
+            reach(Point.BEFORE_GROUP_COUNT)
+            if not words[word(block, field)] & 1:
+                words[word(block, field)] += amount << 1 | 1
+
     def _lock(self, first: int, most: int) -> range | None:
         table, slot = self.table, first % self._slots
         count = self._count_new(first, min(most, self._slots - slot))
         if armed:
             reach(Point.BEFORE_BLOCK_LOCK)
         for blocks in dict.fromkeys([range(first, first + count), range(first, first + 1)]):
+            self.reserved = blocks
             self._owned.update((block % self._slots, block) for block in blocks)
             if self._segment.file.try_lock(self._first_lock + slot, length=len(blocks)):
                 break
             self._forget(blocks)
         else:
+            self.reserved = range(0)
             return None
         # DONE: all that was read before the lock may be out of date.
         kept = 0 if table.is_done(first) else self._count_new(first, len(blocks), are_ours=True)
         self._unlock(blocks[kept:])
-        return blocks[:kept]
+        self.reserved = blocks[:kept]
+        return self.reserved
 
     def _count_new(self, first: int, most: int, *, are_ours: bool = False) -> int:
         """How many blocks can go together. One that has been tried goes alone, to fix the blame."""

@@ -56,7 +56,8 @@ RELEASE_LOG = 24
 # Then the bytes where a line of JSON about the occupant starts, and its release events' handles.
 SEAT_INFO, SEAT_HANDLES = 1024, 2048
 
-# A group's words for each slot: see `groups.py`. The last three are running totals.
+# A group's words for each slot: see `groups.py`. The last three are running totals, in all but
+# their lowest bits.
 DONE, TAKEN, REDELIVERED, GIVEN_UP_BLOCKS, GIVEN_UP_ROWS = range(5)
 GROUP_WORDS = 5
 

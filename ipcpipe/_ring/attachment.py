@@ -11,7 +11,7 @@ from .._devices.interface import WITHOUT_IPC, Device, DeviceError, Importer, Rel
 from .._errors import RingChanged, RingError, RingTimeout
 from .._faults import Point, reach
 from .._protocol.description import Description
-from .._protocol.groups import Joining, Membership, Share
+from .._protocol.groups import Joining, Leaving, Membership, Share
 from .._protocol.read_cursor import Ending, ReadCursor
 from .._protocol.seats import Seat, SeatInfo, Source
 from .._protocol.segment import Segment, open_segment
@@ -86,7 +86,7 @@ class Attachment:
     def __init__(self, options: AttachOptions) -> None:
         self.options = options
         self.releases: ReleaseRecorder | None = None
-        self.leaves_for_good = False  # Until then, a group keeps its place for us.
+        self.leaving = Leaving.UNUSED  # How `close` looks to a group.
         self._lease: LockFile | None = None
         self._closers = Closers()
 
@@ -162,7 +162,7 @@ class Attachment:
 
     def _join_group(self, info: SeatInfo, seat: Seat, writer: Notifier) -> bool:
         options, group = self.options, Membership(self.segment)
-        self._closers.add(lambda: group.leave(for_good=self.leaves_for_good))
+        self._closers.add(lambda: group.leave(self.leaving))
         give_up = time.monotonic() + waiting.DYING_SECONDS
         as_founded = replace(info, label=str(options.group), grace=options.grace)
         while (outcome := group.try_to_join(as_founded)) is Joining.BUSY:

@@ -81,6 +81,9 @@ class Core:
     def let_go(self) -> None:
         """The part that must happen, however that went. It may be interrupted and repeated."""
 
+    def plan_to_fail(self) -> None:
+        """Have `close` look like a death to a reader's group."""
+
     def end_at_exit(self) -> None:
         """By default nothing: the kernel frees a dead process's seat."""
 

@@ -77,6 +77,7 @@ class Endpoint(Enterable):
             return
         if core.closed_because is None:
             log.warning("the %s of ring %r was dropped without close()", core.role, core.name)
+            core.plan_to_fail()  # An exception may have ended its loop, half-way through a block.
         core.close()  # Even if it was called before, in case Ctrl-C cut that short.
 
 

@@ -2,8 +2,10 @@
 
 import math
 from collections import deque
+from contextlib import suppress
 from time import monotonic
 
+from .._devices.interface import DeviceError
 from .._protocol.descriptors import Descriptor
 from .._protocol.groups import MOST_TRIES
 from .._protocol.read_cursor import Ending, Pending
@@ -28,12 +30,12 @@ class GroupLender(LookaheadLender):
         self._share, self._table = attachment.share, attachment.share.table
         self._blocks_ahead = int(self._rows_ahead > 0)
         self._uploads = attachment.source == Source.MAPPED and not attachment.options.mapped
-        self._reserved = range(0)
         self._untaken: ReadLoan | None = None  # Only `select` has seen it.
         self._untaken_tries = 0
         self._next_probe, self._has_company = 0.0, False
-        self._given_up_rows = 0  # That no loan has told of yet.
+        self._given_up: dict[int, int] = {}  # The rows lost with each, until a loan tells of them.
         self._last_in_stream = -1  # The latest block that we took or gave up.
+        self._end_mark: ReadLoan | None = None
         # Released blocks whose kernels may still run: the release's number, and if it failed.
         self._queued: deque[tuple[int, range, bool]] = deque()
         self._release_count = self._suspect_release = 0
@@ -44,7 +46,7 @@ class GroupLender(LookaheadLender):
         if self._untaken is not None and self._untaken.descriptor.blocks <= most:
             return self._untaken
         self._untaken = None
-        self._unreserve(0)
+        self._share.unreserve()
         self.cursor.look()
         self.poll_due, now = math.inf, monotonic()
         if probe := hurry or now >= self._next_probe or self.cursor.ending is not None:
@@ -52,10 +54,9 @@ class GroupLender(LookaheadLender):
         if self._queued and self._must_wait_for_kernels():
             return Pending.OWN_KERNELS
         while blocks := self._share.reserve(self.cursor.complete, most, probe=probe):
-            self._reserved, tries = blocks, self._table.tries(blocks.start)
+            tries = self._table.tries(blocks.start)
             if tries and self._queued:  # It goes alone, so that no other is blamed for a death.
-                self._reserved = range(0)
-                self._share.hand_back(blocks)
+                self._share.unreserve()
                 return Pending.OWN_KERNELS
             if tries < MOST_TRIES:
                 return self._offer_reserved(tries, hurry)
@@ -67,20 +68,23 @@ class GroupLender(LookaheadLender):
 
     def take(self, loan: ReadLoan) -> None:
         last = self._before_last = self.last
-        self._share.count_tries(self._reserved, self._untaken_tries + 1)
+        self._share.count_tries(self._share.reserved, self._untaken_tries + 1)
         loan.restarted = self._is_restart and not last.descriptor.blocks
+        loan.has_failed = self.owner.closed_because is not None  # The user will never see it.
         count_alone(last, loan)
         self.held[loan.first] = self.last = loan
-        self._untaken, self._reserved = None, range(0)
-        self._given_up_rows, self._last_in_stream = 0, max(self._last_in_stream, loan.stop - 1)
+        self._untaken, self._share.reserved = None, range(0)
+        self._given_up, self._last_in_stream = {}, max(self._last_in_stream, loan.stop - 1)
 
     def untake(self, loan: ReadLoan) -> None:
-        self._untaken, self._reserved = loan, range(loan.first, loan.stop)
+        self._untaken, self._share.reserved = loan, range(loan.first, loan.stop)
         self.held.pop(loan.first, None)
         if self.last is loan:
             self.last = self._before_last
 
     def give_back(self, loan: ReadLoan) -> None:
+        if loan is self._untaken:  # A loop's step was cut short, so it is still to be lent.
+            return
         loan.array = loan.extended = None
         if loan.first not in self.held:
             return
@@ -89,11 +93,17 @@ class GroupLender(LookaheadLender):
             self._settle(blocks, loan.has_failed)
         else:
             number = self._release_count = self._release_count + 1
-            if not self._queued or self._queued[-1][1] != blocks:  # Or else this is a repeat.
+            # A slice of a copy, since the timer may empty the queue at any moment.
+            if [each[1] for each in tuple(self._queued)[-1:]] != [blocks]:  # Or it is a repeat.
                 self._queued.append((number, blocks, loan.has_failed))
             if loan.redelivered:
                 self._suspect_release = number
-            self._kernels.release(number, loan.streams, False)
+            try:
+                self._kernels.release(number, loan.streams, False)
+            except DeviceError:  # No record covers it, so it stays locked until we have closed.
+                with suppress(IndexError):
+                    self._queued.pop()
+                raise
         del self.held[loan.first]
 
     def end_loans(self) -> None:
@@ -112,42 +122,70 @@ class GroupLender(LookaheadLender):
         return not self.held and not self._queued
 
     def count_the_end(self) -> None:
-        """Of all the members, the one that had the last block counts what was dropped after it."""
-        cursor, last, dropped_rows = self.cursor, self.last, self._given_up_rows
-        end = self.description.offset
+        if self._end_mark is None:
+            cursor, last = self.cursor, self.last
+            has_had_blocks = cursor.complete > self._table.start()
+            end = self._end_of_the_blocks()
+            lost = sum(self._given_up.values())
+            if cursor.ending is Ending.CLOSED:
+                lost = self._lost_at_the_close(lost, end)
+                end = cursor.stream_end()
+            is_known = has_had_blocks or cursor.ending is Ending.CLOSED
+            self.end_offset = end if is_known else self._first_offset()
+            counts = counts_through(last)
+            counts = counts._replace(dropped_rows=counts.dropped_rows + lost)
+            self._end_mark = self._mark(cursor.complete, last.descriptor._replace(blocks=0), counts)
+        self.last = self._end_mark
+
+    def _end_of_the_blocks(self) -> int:
+        cursor, last = self.cursor, self.last
         if last.descriptor.blocks and last.stop == cursor.complete:
-            end = last.descriptor.offset + last.descriptor.rows
-        elif cursor.complete:
-            newest = cursor.descriptors.read((cursor.complete - 1) % self._slots, 1)
-            end = newest.offset + newest.rows
-        if cursor.ending is Ending.CLOSED:
-            if self._last_in_stream == cursor.head - 1:
-                dropped_rows += cursor.stream_end() - end
-            end = cursor.stream_end()
-        self.end_offset = end if cursor.complete else self._resume_offset
-        counts = counts_through(last)
-        counts = counts._replace(dropped_rows=counts.dropped_rows + dropped_rows)
-        self.last = self._mark(cursor.complete, last.descriptor._replace(blocks=0), counts)
-        self._given_up_rows, self._last_in_stream = 0, -2
+            return last.descriptor.offset + last.descriptor.rows
+        if not cursor.complete:
+            return self.description.offset
+        newest = cursor.descriptors.read((cursor.complete - 1) % self._slots, 1)
+        return newest.offset + newest.rows
+
+    def _lost_at_the_close(self, given_up_rows: int, end_of_the_blocks: int) -> int:
+        """Of all the members, only one counts what was dropped after the last block.
+
+        That is the last to take that block, or the founder if the group has had none.
+        """
+        newest, end, resume = self.cursor.head - 1, self.cursor.stream_end(), self._resume_offset
+        is_empty = newest < self._table.start()
+        if is_empty:
+            is_ours = self._share.has_set_the_start
+        else:
+            is_ours = self._last_in_stream == newest and self._share.was_last_to_take(newest)
+        tells_of_the_gap = (is_empty and is_ours) or not self._is_restart
+        has_a_gap = not self.last.descriptor.blocks and tells_of_the_gap
+        if has_a_gap and resume is not None and resume <= end:
+            return end - resume
+        return given_up_rows + (end - end_of_the_blocks if is_ours else 0)
 
     def _offer_reserved(self, tries: int, hurry: bool) -> ReadLoan | Pending:
-        first, most = self._reserved.start, self.owner.most_blocks
-        found = self._offer(first, len(self._reserved), 1 if tries else most, hurry)
-        self._unreserve(0 if isinstance(found, Pending) else found.descriptor.blocks)
-        if isinstance(found, ReadLoan):
-            found.redelivered = tries > 0
-            self._untaken_tries = tries
-            if not self._tell_of_the_gap(found) and self._given_up_rows:
-                found.set_dropped_rows(found.descriptor.dropped_rows + self._given_up_rows)
-            self._untaken = found
+        blocks, most = self._share.reserved, self.owner.most_blocks
+        found = self._offer(blocks.start, len(blocks), 1 if tries else most, hurry)
+        if isinstance(found, Pending):
+            self._share.unreserve()
+            if self._table.finished() < blocks.start:  # A death posts nothing.
+                self.poll_due = min(self.poll_due, self._next_probe)
+            return found
+        self._share.unreserve(found.descriptor.blocks)
+        found.redelivered, self._untaken_tries = tries > 0, tries
+        if not self._tell_of_the_gap(found) and self._given_up:
+            found.set_dropped_rows(found.descriptor.dropped_rows + sum(self._given_up.values()))
+        self._untaken = found
         return found
 
     def _tell_of_the_gap(self, loan: ReadLoan) -> bool:
         """After a reconnection, only the group's first block has the gap before it."""
-        is_first = not self.last.descriptor.blocks
-        if self._is_restart:
-            is_first = is_first and loan.first == self._table.start()
-        return is_first and self._resume_with(loan)
+        if self.last.descriptor.blocks or (self._is_restart and loan.first != self._table.start()):
+            return False
+        has_resumed = self._resume_with(loan)
+        if self._is_restart and not has_resumed:
+            loan.skipped_blocks = loan.first
+        return has_resumed
 
     def _offer(self, first: int, most: int, wanted: int, hurry: bool) -> ReadLoan | Pending:
         batch = self.cursor.find(first, most)
@@ -175,14 +213,13 @@ class GroupLender(LookaheadLender):
     def _oldest_block(self, apart_from: ReadLoan | None = None) -> int:
         return self._table.finished()
 
-    def _unreserve(self, keep: int) -> None:
-        spare, self._reserved = self._reserved[keep:], self._reserved[:keep]
-        self._share.unreserve(spare)
-
     def _give_up(self, block: int) -> None:
         batch = self.cursor.descriptors.read(block % self._slots, 1)
-        self._given_up_rows += batch.dropped_rows + batch.rows
-        self._reserved, self._last_in_stream = range(0), max(self._last_in_stream, block)
+        gap, resume = batch.dropped_rows, self._resume_offset
+        if self._is_restart and block == self._table.start() and resume is not None:
+            gap = max(gap, batch.offset - resume)
+        self._given_up[block] = gap + batch.rows
+        self._last_in_stream = max(self._last_in_stream, block)
         log.warning(
             "block %d of ring %r is dropped, with its %d rows from offset %d: %d members of "
             "group %r have died or failed on it",

@@ -129,7 +129,7 @@ class Lender:
         """Count what was lost after the last block, which no block can tell of. May be repeated."""
         last, cursor, batch = self.last, self.cursor, self.last.descriptor
         if cursor.ending is not Ending.CLOSED:
-            self.end_offset = batch.offset + batch.rows if batch.blocks else self._resume_offset
+            self.end_offset = batch.offset + batch.rows if batch.blocks else self._first_offset()
             return
         self.end_offset = end = cursor.stream_end()
         was, dropped = counts_through(last), cursor.dropped_rows()
@@ -144,6 +144,12 @@ class Lender:
         )
         mark = self._mark(cursor.head, NO_BLOCKS._replace(dropped_so_far=dropped), counts)
         self.last, self._resume_offset = mark, None
+
+    def _first_offset(self) -> int | None:
+        """Where this reader was in the stream as it joined, if that is known."""
+        if self._resume_offset is None and not self.cursor.start:
+            return self.description.offset
+        return self._resume_offset
 
     def _resume_with(self, loan: ReadLoan) -> bool:
         """Have this writer's first loan tell of all that was lost since the reader's last."""

@@ -87,7 +87,7 @@ def attach(
         core.call(core.open, arguments.check_timeout(timeout))
         return Reader(core)
     except BaseException:
-        core.close()
+        core.abandon()
         raise
 
 

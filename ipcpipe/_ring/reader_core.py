@@ -7,6 +7,7 @@ from .._devices.interface import DeviceError
 from .._errors import EndOfStream, RingChanged, RingError, RingTimeout, WriterLost
 from .._faults import Point, armed, reach
 from .._protocol.description import Description
+from .._protocol.groups import Leaving
 from .._protocol.layout import MAX_SLOTS
 from .._protocol.read_cursor import Pending
 from .._protocol.seats import Source
@@ -36,7 +37,7 @@ class ReaderCore(Core):
         super().__init__(options.name)
         self._options = options
         self.most_blocks = options.batch
-        self._has_failed = False
+        self._leaving = Leaving.FOR_GOOD
         self.waiter = Waiter(spin=options.spin)
         self._lender: Lender | None = None  # For the latest writer.
         self._finished: list[Lender] = []  # Kept open while blocks or kernels still use them.
@@ -97,6 +98,7 @@ class ReaderCore(Core):
     def release_all(self, _: None) -> None:
         for lender in self._open_lenders():
             for loan in list(lender.held.values()):
+                loan.has_failed |= self._leaving is Leaving.AS_IF_DEAD
                 self.release(loan)
 
     def release(self, loan: ReadLoan) -> None:
@@ -110,25 +112,29 @@ class ReaderCore(Core):
         self._ending = (EndOfStream, f"the reader of ring {self.name!r} was stopped")
 
     def plan_to_fail(self) -> None:
-        """Have `close` look like a death to this reader's group."""
         if self.closed_because is None:
-            self._has_failed = True
-            for lender in self._open_lenders():
-                for loan in list(lender.held.values()):
-                    loan.has_failed = True
+            self._leaving = Leaving.AS_IF_DEAD
+
+    def abandon(self) -> None:
+        """Close a reader that the user never got, and leave its group as it was before."""
+        self._leaving = Leaving.UNUSED
+        self.close()
 
     def wind_down(self) -> None:
+        if self.is_damaged and self._leaving is Leaving.FOR_GOOD:
+            self._leaving = Leaving.AS_IF_DEAD
         try:
             for lender in self._open_lenders():
                 self._settle(lender)
         except DeviceError:  # A failed context runs nothing more.
-            self._has_failed = True
+            self._leaving = Leaving.AS_IF_DEAD
         self.may_let_go = True  # Any sooner, and the writer could refill slots under our kernels.
 
     def let_go(self) -> None:
         for lender in self._open_lenders():
             lender.end_loans()
-            lender.attachment.leaves_for_good = not (self._has_failed or self.is_damaged)
+            is_at_the_end = lender.is_finished and self._leaving is Leaving.FOR_GOOD
+            lender.attachment.leaving = Leaving.AT_THE_END if is_at_the_end else self._leaving
             lender.attachment.close()
         self._abandon_join(None)
         free_retired_memory()
@@ -309,7 +315,7 @@ class ReaderCore(Core):
 
     def _close_the_settled(self) -> None:
         for lender in [each for each in self._finished if each.is_finished and each.is_settled()]:
-            lender.attachment.leaves_for_good = True
+            lender.attachment.leaving = Leaving.AT_THE_END
             lender.attachment.close()
             self._finished.remove(lender)
             free_retired_memory()
@@ -317,6 +323,7 @@ class ReaderCore(Core):
     def _settle(self, lender: Lender) -> None:
         """Wait for our queued kernels: once the seat is left, the writer reuses their slots."""
         for loan in list(lender.held.values()):
+            loan.has_failed |= self._leaving is Leaving.AS_IF_DEAD
             with suppress(DeviceError):  # One bad stream must not cost the others their wait.
                 lender.give_back(loan)
         lender.end_loans()
