@@ -83,22 +83,46 @@ def function(device):
 
 
 class Answer(ipcpipe.Stage):
-    """Times each block from its first publish until a kernel on it has run."""
+    """Launches a kernel. The last in its process waits for them all, and times the block."""
+
+    def __init__(self, is_last: bool):
+        self.is_last = is_last
 
     def start(self, source):
-        self.waits, self.result, self.wait = [], None, lambda: None
+        self.waits, self.result, self.wait, self.negative = [], None, lambda: None, np.negative
         if self.reader.device != "cpu":
             import cupy
 
-            self.wait = cupy.cuda.get_current_stream().synchronize
+            self.wait, self.negative = cupy.cuda.get_current_stream().synchronize, cupy.negative
 
     def process(self, block, out):
-        self.result = np.negative(block.array, out=self.result)
-        self.wait()
-        self.waits.append(time.time_ns() - block.time_ns)
+        self.result = self.negative(block.array, out=self.result)
+        if self.is_last:
+            self.wait()
+            self.waits.append(time.time_ns() - block.time_ns)
+            if len(self.waits) == 1:
+                Path(f"ready-{os.getpid()}").touch()
 
     def finish(self):
         return {"waits": self.waits}
+
+
+def paced(timers: int):
+    """No block is timed while a stage is still starting, or compiling its kernel."""
+    block = np.ones(1024, "float32")
+    yield block
+    deadline = time.monotonic() + 60
+    while len(list(Path().glob("ready-*"))) < timers and time.monotonic() < deadline:
+        time.sleep(0.05)
+    for _ in range(400):
+        time.sleep(0.005)
+        yield block
+
+
+def as_toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {as_toml(each)}" for key, each in value.items()) + "}"
+    return json.dumps(value)
 
 
 def run(nodes, device):
@@ -108,7 +132,7 @@ def run(nodes, device):
             keys |= {key: PREFIX + keys[key] for key in ("input", "process") if key in keys}
             lines += [
                 f"[nodes.{PREFIX}{name}]",
-                *(f"{k} = {json.dumps(v)}" for k, v in keys.items()),
+                *(f"{k} = {as_toml(v)}" for k, v in keys.items()),
             ]
         (file := Path(folder, "pipeline.toml")).write_text("\n".join(lines))
         printed = subprocess.check_output(
@@ -119,16 +143,18 @@ def run(nodes, device):
 
 def latency_of(shape, is_shared, device):
     """The median, in microseconds, until the last of eight stages has answered a 4 KiB block."""
-    nodes = {"0": dict(source="tone", block_bytes=4096, bytes_per_second=4096 * 200, blocks=700)}
+    timers = 8 if shape == "side by side" and not is_shared else 1
+    nodes = {"0": dict(source="benchmarks.stages:paced", set={"timers": timers})}
     for place in range(1, 9):
         is_a_sink = shape == "side by side" or place == 8
         nodes[str(place)] = dict(
             input="0" if shape == "side by side" else str(place - 1),
             stage=f"benchmarks.stages:{'Answer' if is_a_sink else 'scale'}",
             process="shared" if is_shared else str(place),
+            set={"is_last": place == 8 or not is_shared} if is_a_sink else {},
         )
-    waits = np.array([each["waits"] for each in run(nodes, device).values() if "waits" in each])
-    return np.median(waits.max(axis=0)[-250:]) / 1e3
+    waits = np.array([each["waits"] for each in run(nodes, device).values() if each.get("waits")])
+    return np.median(waits.max(axis=0)[-300:]) / 1e3
 
 
 def latency(device):

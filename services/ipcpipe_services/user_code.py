@@ -21,6 +21,9 @@ from .terminal import say
 _OUR_FOLDER = str(Path(__file__).parent)
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
+# Errors whose tracebacks an earlier start of this process has shown.
+told_before: set[str] = set()
+
 
 class Typed(str):
     """A setting as it was typed on the command line, where nothing says if it is text."""
@@ -31,12 +34,23 @@ def load(what: str, spec: str) -> Any:
     if sys.path[:1] != [os.getcwd()]:  # As `python -m ipcpipe` has it.
         sys.path.insert(0, os.getcwd())
     try:
-        found = attrgetter(attribute)(importlib.import_module(module_name))
+        module = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
+        remedy = "Name a module in this folder or on PYTHONPATH, without .py, and a function in it."
+        frames = traceback.extract_tb(error.__traceback__)
+        if theirs := [each for each in frames if each.name == "<module>"]:
+            remedy = f"See {theirs[0].filename}, line {theirs[0].lineno}."
+        elif isinstance(error, SyntaxError):
+            remedy = "Correct that line."
         raise BadUsage(
-            f"cannot load {what} {spec}: {type(error).__name__}: {error}. Name a module in "
-            "this folder or on PYTHONPATH, without .py, and a function in it."
+            f"cannot load {what} {spec}: {type(error).__name__}: {error}. {remedy}"
         ) from None
+    try:
+        found = attrgetter(attribute)(module)
+    except AttributeError as error:
+        close = get_close_matches(attribute, dir(module), 1)
+        remedy = f"Did you mean {close[0]}?" if close else "Name a function or a class in it."
+        raise BadUsage(f"cannot load {what} {spec}: AttributeError: {error}. {remedy}") from None
     if not callable(found):
         raise BadUsage(f"{what} {spec} is not callable. Name a function or a class.")
     return found
@@ -80,6 +94,8 @@ def parameters_of(target: Callable[..., Any], skip: int) -> dict[str, inspect.Pa
     with suppress(Exception):  # Its annotations may name what only a type checker imports.
         signature = inspect.signature(target, eval_str=True)
     if len(signature.parameters) < skip:
+        if isinstance(target, type):
+            raise BadUsage(f"class {target.__name__} is no stage. Have it subclass ipcpipe.Stage.")
         raise BadUsage(f"{getattr(target, '__name__', target)}() needs a parameter for its input.")
     return {
         "**" if each.kind is each.VAR_KEYWORD else each.name: each
@@ -149,13 +165,13 @@ def blame(who: str, error: BaseException, *, with_traceback: bool = True) -> Fai
     theirs = error.__traceback__
     while theirs and theirs.tb_next and theirs.tb_frame.f_code.co_filename.startswith(_OUR_FOLDER):
         theirs = theirs.tb_next
-    if with_traceback:
-        for line in "".join(traceback.format_exception(type(error), error, theirs)).splitlines():
-            say(line)
     frames = traceback.extract_tb(theirs)
     place = [frame for frame in frames if frame.filename == frames[0].filename][-1]
     failure = Failure(
         f"{who} raised {type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
     )
+    if with_traceback and str(failure) not in told_before:
+        for line in "".join(traceback.format_exception(type(error), error, theirs)).splitlines():
+            say(line)
     failure.__cause__ = error
     return failure

@@ -173,10 +173,11 @@ def test_a_node_that_keeps_failing_ends_the_run(tmp_path):
         ended = run.end()
     assert ended.status == 1
     assert re.search(
-        "node 'b' failed: .* 8 times.* raised KeyError: 'never'", ended.summary["error"]
+        "node 'b' failed: .* 4 times.* raised KeyError: 'never'", ended.summary["error"]
     )
     assert "[b] trying" in ended.errors
-    assert "[b] Traceback (most recent call last):" in ended.errors
+    assert ended.errors.count("[b] Traceback (most recent call last):") == 1
+    assert "start one" not in ended.errors
 
 
 def test_no_child_outlives_the_supervisor(tmp_path):

@@ -1,6 +1,7 @@
 """What a pipeline file may say, what is refused, and the compose file that it becomes."""
 
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -18,6 +19,10 @@ def rows(n: int): yield n
 class Keeps(ipcpipe.Stage):
     def __init__(self, taps: int = 4):
         if taps < 1: raise ValueError("too few taps")
+    def process(self, block, out): pass
+class Misspelt(ipcpipe.Stage):
+    def proces(self, block, out): pass
+class NoStage: pass
 """
 RX = '[nodes.rx]\nsource = "tone"\n'
 POWER = RX + '[nodes.p]\ninput = "rx"\nstage = "in_the_file:power"\n'
@@ -30,6 +35,7 @@ def read(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "in_the_file.py").write_text(CODE)
+    (tmp_path / "fails.py").write_text("\n1 / 0")
 
     def read(text, device=None):
         (tmp_path / "p.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
@@ -65,6 +71,12 @@ def read(tmp_path, monkeypatch):
         ),
         ('[nodes.rx]\nsource = "udp://127.0.0.1:0"\nframing = "vita"', "'vita' is not a framing"),
         (POWER + "worker = 2", "Did you mean workers"),
+        (POWER + "gain = 2", r"write set = \{ gain = ... \}"),
+        (POWER.replace(":power", ":powr"), "Did you mean power"),
+        (POWER.replace(":power", ":Misspelt"), "has no method process"),
+        (POWER.replace(":power", ":NoStage"), "subclass ipcpipe.Stage"),
+        (POWER.replace("in_the_file", "fails"), "ZeroDivisionError.* See .*fails.py, line 2"),
+        (RECORD.replace("x.npy", "~/no/such/x.npy"), f"{Path.home()}/no/such is not a folder"),
         (POWER + "workers = 0", "workers is 0"),
         (POWER + 'to = "x"', "the run itself sets to"),
         (

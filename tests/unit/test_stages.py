@@ -188,6 +188,29 @@ def test_another_kind_of_result_is_an_error_that_names_the_stage(name, later):
     assert (seen.was_lost, len(seen.blocks)) == (True, 1)
 
 
+class Returns(Halve):
+    def process(self, block, out):
+        return block.array[::2]
+
+
+@pytest.mark.parametrize(
+    ("stage", "message"),
+    [
+        (Returns, "returned ndarray, which nothing would publish"),
+        (lambda x: (x, x[:3]), "returned a tuple that no ring can hold"),
+        (lambda x: {"x": x}, "returned a dict"),
+        (lambda x: (yield x), "returned a generator"),
+    ],
+)
+def test_a_result_that_cannot_be_published_is_refused(stage, message):
+    with pytest.raises(ipcpipe.RingError, match=message):
+        run_stage(stage, count(0), device="cpu")
+
+
+def test_a_big_endian_result_keeps_its_values():
+    assert np.array_equal(run_stage(lambda x: x.astype(">f4"), count(0), device="cpu"), count(0))
+
+
 def test_a_crash_upstream_is_passed_on_as_one(name):
     def send(writer):
         blocks(2)(writer)

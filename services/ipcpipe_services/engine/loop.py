@@ -14,7 +14,8 @@ from ..terminal import progress
 from .inlet import Inlet
 from .outlet import Outlet, Stopped
 from .plan import BuiltIn, Final, Function, Plan, WholeStream
-from .results import Result, as_rows, use_device
+from .results import Result, use_device
+from .turns import AFTER_THE_OTHERS
 from .workers import DROPPED, Pool
 
 
@@ -96,6 +97,7 @@ class StageRun:
         shape = reader.loss_mask_shape
         mask_rows = reader.shape[0] // shape[0] if shape else 0
         row_bytes = math.prod(reader.shape[1:]) * reader.dtype.itemsize
+        is_on_a_gpu = reader.device != "cpu"
         while True:
             if outlet is not None and spec is not None and batch > 1:
                 most = await outlet.room(batch)
@@ -106,45 +108,37 @@ class StageRun:
             is_counted = block.redelivered and self._end_offset <= self._node.progress.input_offset
             is_new = not (is_counted and self._node.is_in_a_pipeline)
             # A sink gets a block again, in case its kernels never ran.
-            if (is_new or outlet is None) and await self._handle(block, mask_rows) and is_new:
+            is_handled = (is_new or outlet is None) and await self._handle(block, mask_rows)
+            if is_on_a_gpu:  # Its kernels keep the block for a while anyway.
+                await AFTER_THE_OTHERS
+            if is_handled and is_new:
                 self._count(block, row_bytes)
             block.release()
 
     async def _handle(self, block: ipcpipe.ReadBlock, mask_rows: int) -> bool:
         """False if the workers have dropped it."""
-        stage, outlet, reader, result = self._stage, self._outlet, self._inlet.reader, None
+        plan, outlet, reader, result = self._plan, self._outlet, self._inlet.reader, None
         if self._pool is not None and block.rows:
             result = self._pool.result_for(block, reader)
         if result is DROPPED:
             return False
         if outlet is None:
             if result is None:
-                self._process(block, None)
+                use_device(reader.device)  # Another stage on this thread may have another.
+                plan.process(block, None)
             return True
         outlet.carry.follow(block, mask_rows, runs_on=reader.offset > 0)
         if result is not None:
             await outlet.send(result, block)
-        elif block.rows and isinstance(stage, Function):
-            await outlet.send(Result(self._call(stage, block)), block)
+        elif block.rows and isinstance(plan.stage, Function):
+            use_device(reader.device)
+            await outlet.send(Result(plan.result_of(plan.stage, block)), block)
         elif block.rows:
-            self._process(block, await outlet.lend(block))
+            out = await outlet.lend(block)
+            use_device(reader.device)
+            plan.process(block, out)
             outlet.send_lent(block)
         return True
-
-    def _process(self, block: ipcpipe.ReadBlock, out: ipcpipe.WriteBlock | None) -> None:
-        use_device(self._inlet.reader.device)  # Another stage on this thread may have another.
-        try:
-            self._stage.process(block, out)
-        except (Exception, SystemExit) as error:
-            raise self._plan.blame(error) from error
-
-    def _call(self, function: Function, block: ipcpipe.ReadBlock) -> object:
-        use_device(self._inlet.reader.device)
-        try:
-            returned = function(block)
-            return None if returned is None else as_rows(returned)
-        except (Exception, SystemExit) as error:
-            raise self._plan.blame(error) from error
 
     def _count(self, block: ipcpipe.ReadBlock, row_bytes: int) -> None:
         so_far = self._node.progress

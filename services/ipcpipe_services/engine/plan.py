@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -13,6 +13,7 @@ from ..node import Node
 from ..outcome import BadUsage, Failure, Summary
 from ..user_code import blame
 from .inlet import Seat
+from .results import as_rows
 
 
 class Function(ipcpipe.Stage):
@@ -80,6 +81,34 @@ class Plan:
                 "ipcpipe.Spec, or None for a sink."
             )
         return spec
+
+    def process(self, block: ipcpipe.ReadBlock, out: ipcpipe.WriteBlock | None) -> None:
+        process: Callable[..., object] = self.stage.process
+        try:
+            returned = process(block, out)
+        except (Exception, SystemExit) as error:
+            raise self.blame(error) from error
+        if out is not None and returned is not None and returned is not out:
+            raise Final(  # Or the slot's old rows would go out as its result.
+                f"the process of stage {self.name} returned {type(returned).__name__}, which "
+                "nothing would publish. Have it fill out.array, and return nothing."
+            )
+
+    def result_of(self, function: Function, block: ipcpipe.ReadBlock) -> Any:
+        """An array, or None."""
+        try:
+            returned = function(block)
+        except (Exception, SystemExit) as error:
+            raise self.blame(error) from error
+        if returned is None:
+            return None
+        with suppress(ValueError, TypeError, BufferError, RuntimeError):
+            if (array := as_rows(returned)).dtype.kind not in "OUS":
+                return array
+        raise Final(
+            f"stage {self.name} returned a {type(returned).__name__} that no ring can hold. Have "
+            "it return one array of numbers, or None."
+        )
 
     def declared_decimation(self, spec: ipcpipe.Spec | None) -> Fraction | None:
         places = self.decimation, spec and spec.decimation, self.stage.decimation

@@ -1,5 +1,6 @@
 """Whatever a stage returns, as an array that a ring can take."""
 
+from functools import cache
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -27,6 +28,8 @@ def as_rows(returned: Any) -> Any:
             array = _cupy().from_dlpack(array)
         else:
             array = np.from_dlpack(array)
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
     return array if array.shape else array.reshape(1)
 
 
@@ -49,7 +52,12 @@ def copy_into(target: Any, array: Any) -> None:
 def use_device(device: str) -> None:
     """For the stage's own kernels."""
     if device != "cpu":
-        _cupy().cuda.Device(int(device.removeprefix("cuda:"))).use()
+        _gpu_called(device).use()
+
+
+@cache
+def _gpu_called(device: str) -> Any:
+    return _cupy().cuda.Device(int(device.removeprefix("cuda:")))
 
 
 def _cupy() -> ModuleType:

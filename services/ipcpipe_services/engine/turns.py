@@ -40,6 +40,10 @@ class Wait(Generic[_Result]):
         return (yield self)
 
 
+# For what can be put off until the other stages on this thread have had the block too.
+AFTER_THE_OTHERS: Wait[None] = Wait(lambda _: None)
+
+
 async def until(condition: Callable[[], object]) -> None:
     """For what is slow to check, and never in a hurry."""
     while not condition():
@@ -82,7 +86,7 @@ class _Task:
     def _advance(self, timeout: float, written: set[str]) -> bool:
         has_moved = False
         try:
-            while not (has_moved and self.wait.reads):
+            while not (has_moved and (self.wait.reads or self.wait is AFTER_THE_OTHERS)):
                 try:
                     result = self.wait.attempt(0.0 if has_moved else timeout)
                 except TimeoutError as error:

@@ -22,8 +22,8 @@ from ..samples import as_bytes
 from ..stopping import POLL_SECONDS, Stop
 from .inlet import Inlet
 from .outlet import Stopped, expected_rows
-from .plan import Final, Function, Plan
-from .results import Result, as_rows, copy_into, module_for, use_device
+from .plan import Function, Plan
+from .results import Result, copy_into, module_for, use_device
 from .turns import run_alone
 
 _TAG = "ipcpipe:result"
@@ -193,18 +193,14 @@ class _Sender:
         if spec is not None:
             with self._claim() as out:
                 out.rows = expected_rows(block, reader, spec, plan.declared_decimation(spec))
-                with plan.blaming():
-                    stage.process(block, out)
+                plan.process(block, out)
                 out.metadata[_TAG] = _tag(block, out.array[: out.rows], 0)
             return
         array = None
-        with plan.blaming():
-            if not isinstance(stage, Function):
-                stage.process(block, None)
-            elif (returned := stage(block)) is not None:
-                array = as_rows(returned)
-        if array is not None and array.dtype.hasobject:
-            raise Final(f"no ring can hold what stage {plan.name} returned: it is not numbers.")
+        if isinstance(stage, Function):
+            array = plan.result_of(stage, block)
+        else:
+            plan.process(block, None)
         data = (
             np.empty(0, np.uint8)
             if array is None

@@ -13,6 +13,8 @@ from .member import cannot_resume, why_it_cannot_resume
 from .pipeline import Pipeline
 
 MOST_FAILURES = 8
+# Three drop the first block. If the second brings an error too, the fault is the stage's.
+_MOST_ERRORS_WITH_NO_BLOCK = 4
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _STEADY_SECONDS = 30.0  # One that has lasted this long was not failing, even if it had no block.
 _ERROR_SPAN_SECONDS = 60.0
@@ -110,9 +112,13 @@ class Child:
         is_often = (
             len(self._errors) == MOST_FAILURES and now - self._errors[0] < _ERROR_SPAN_SECONDS
         )
-        if is_often or self._failures_in_a_row >= MOST_FAILURES:
+        failing = [unit for unit in self.units if self._ledger.read(unit, ERROR)]
+        has_never_worked = len(self._errors) >= _MOST_ERRORS_WITH_NO_BLOCK and any(
+            unit.node.inputs and not self._ledger.progress(unit).blocks for unit in failing
+        )
+        if is_often or has_never_worked or self._failures_in_a_row >= MOST_FAILURES:
             last = errors[0] if errors else f"it {how}"
-            last = f"it has ended {MOST_FAILURES} times. The last time, {last}"
+            last = f"it has ended {self.restarts + 1} times. The last time, {last}"
             for unit in sorted(self.units, key=lambda each: not self._ledger.read(each, ERROR)):
                 if self._ledger.state(unit) < State.FINISHED:
                     self._ledger.fail(unit, last)

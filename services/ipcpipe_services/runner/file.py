@@ -2,10 +2,12 @@
 
 import datetime
 import json
+import os
 import re
 import tomllib
 from collections import Counter
 from dataclasses import replace
+from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, Protocol
@@ -93,6 +95,9 @@ def _node(name: str, table: Any, commands: Commands, device: str | None) -> Node
     settings = keys.pop("set", {})
     if not isinstance(settings, dict):
         raise BadUsage("set is not a table. Write it like set = { gain = 2.0 }.")
+    for key in ("source", "output"):  # No shell has done it.
+        if isinstance(keys.get(key), str):
+            keys[key] = os.path.expanduser(keys[key])
     if device is not None and (is_source or keys.get("device", "cpu") != "cpu"):
         keys["device"] = device
     if is_source:
@@ -119,8 +124,11 @@ def _check_keys(
     for key in (each for each in keys if each not in known):
         if key in options:
             raise BadUsage(f"the run itself sets {key}. Leave it out.")
-        kind = "source" if is_source else "stage"
-        raise BadUsage(f"a {kind} has no key {key!r}. {nearest(key, known)}")
+        kind = "source" if is_source else "stage" if "stage" in keys else "node"
+        remedy = f"If it is a setting of your own code, write set = {{ {key} = ... }}."
+        if close := get_close_matches(key, known, 1):
+            remedy = f"Did you mean {close[0]}? {remedy}"
+        raise BadUsage(f"a {kind} has no key {key!r}. {remedy}")
     if not is_source and not {"input", "stage"} <= keys.keys():
         raise BadUsage("it needs a source, or else an input and a stage.")
 
@@ -157,9 +165,12 @@ def _in_order(nodes: dict[str, NodeSpec]) -> dict[str, NodeSpec]:
                 raise BadUsage(f"node {node.name!r} reads {ring!r}, which is no node. {remedy}")
             request = nodes[ring].request
             if isinstance(request, StageRequest) and request.to is None:
+                remedy = f"Have it read {request.seat.ring!r}."
+                if ring != node.inputs[0]:
+                    remedy = "Give triggers the node that detects them."
                 raise BadUsage(
                     f"node {node.name!r} reads {ring!r}, but stage {request.stage} is a sink and "
-                    f"writes no ring. Have it read {request.seat.ring!r}."
+                    f"writes no ring. {remedy}"
                 )
     try:
         order = list(

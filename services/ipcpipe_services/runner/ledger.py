@@ -35,7 +35,8 @@ _TEXT_BYTES = MAX_FILE_BYTES * 2  # As JSON. Unwritten pages of the file take no
 _STOPPING, _STATE, _AT_PROGRESS = 0, 0, 8
 CAUSE, PIPELINE = _TEXT_BYTES, 2 * _TEXT_BYTES
 ERROR, SUMMARY, OUTPUT_KIND = _TEXT_BYTES, 2 * _TEXT_BYTES, 3 * _TEXT_BYTES
-_PART_BYTES = 4 * _TEXT_BYTES
+EARLIER_ERROR = 4 * _TEXT_BYTES  # ERROR is of the present start alone.
+_PART_BYTES = 5 * _TEXT_BYTES
 
 
 class Ledger:

@@ -2,6 +2,7 @@
 
 import contextvars
 import ctypes
+import logging
 import os
 import signal
 import sys
@@ -24,8 +25,9 @@ from ..sources.producer import SourceRequest, run_source
 from ..stages.plans import make_plan
 from ..stopping import POLL_SECONDS, Stop
 from ..terminal import say, speaker
+from ..user_code import told_before
 from .file import in_file_terms
-from .ledger import CAUSE, ERROR, Ledger, State
+from .ledger import CAUSE, EARLIER_ERROR, ERROR, Ledger, State
 from .member import Member, NeighbourFailed, cannot_resume, why_it_cannot_resume
 from .pipeline import Pipeline, Unit
 
@@ -69,6 +71,8 @@ class Process:
             speaker.set(unit.name)
             self._prepare(unit)
         speaker.set(None)
+        # Once the run has failed, a ring's advice to start a reader or await a writer is wrong.
+        logging.getLogger("ipcpipe").addFilter(lambda _: self._ledger.read(None, CAUSE) is None)
         threading.Thread(target=self._pass_on_stops, name="stops", daemon=True).start()
         jobs = self._own_threads
         if len(self._turns) > 1:
@@ -91,6 +95,7 @@ class Process:
             if state is State.FAILED:
                 say(f"this run is over, because {ledger.read(None, CAUSE)}")
             return
+        told_before.add(ledger.read(unit, EARLIER_ERROR) or "")
         node, stop = Member(self._pipeline, unit, ledger), self._stops[unit.name]
         if state is State.NEW:
             ledger.set_state(unit, State.STARTING)
@@ -164,6 +169,7 @@ class Process:
             ledger.fail(unit, message)
             return
         ledger.write(unit, ERROR, message)
+        ledger.write(unit, EARLIER_ERROR, message)
         if len(self._units) > 1:  # Its CUDA context may be spoilt, so all start again together.
             sys.stdout.flush()
             os._exit(1)

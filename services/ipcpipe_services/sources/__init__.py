@@ -70,6 +70,7 @@ def _open_path(spec: str, options: Options, stop: Stop) -> Source:
         return Sequence(spec, options, stop)
     if not path.exists() or path.is_dir():
         raise Failure(
-            f"{spec} is not a file. Give --source a file, tone, pattern, - or udp://HOST:PORT."
+            f"{spec} is not a file. Give --source a file, tone, pattern, -, udp://HOST:PORT or "
+            "module:generator."
         )
     return formats.open_file(path, options, stop) if path.is_file() else Pipe(spec, path, options)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -87,7 +87,7 @@ def produce(ring: str, source: Source, options: ProducerOptions, stop: Stop, nod
                     node.save()
                 output.give_back()
                 node.show_ended(summary())
-                _close(writer, stop, options.drain_timeout)
+                _close(writer, node, stop, options.drain_timeout)
     except Exception as error:
         failure = error
     return Outcome(summary(), failure)
@@ -130,14 +130,16 @@ def _create(ring: str, source: Source, options: ProducerOptions, offset: int) ->
         raise BadUsage(str(error)) from None
 
 
-def _close(writer: ipcpipe.Writer, stop: Stop, drain_timeout: float) -> None:
+def _close(writer: ipcpipe.Writer, node: Node, stop: Stop, drain_timeout: float) -> None:
     """Drain for as long as it takes; but after a stop signal, only for `drain_timeout`."""
 
     def close(timeout: float | None) -> None:
         try:
             writer.close(timeout)
         except ipcpipe.RingTimeout as error:
-            log.warning("%s", error)
+            with suppress(Failure):  # A reader that has failed for good has said so itself.
+                node.check_readers()
+                log.warning("%s", error)
 
     if stop.requested:
         close(drain_timeout)

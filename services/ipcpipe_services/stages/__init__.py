@@ -63,6 +63,8 @@ def make_stage(
 ) -> ipcpipe.Stage:
     if not is_a_class(target):
         return Function(target, settings) if has_output else ReaderFunction(name, target, settings)
+    if target.process is ipcpipe.Stage.process and not issubclass(target, BuiltIn):
+        raise BadUsage(f"stage {name} has no method process(self, block, out). Give it one.")
     try:
         stage: ipcpipe.Stage = target(**settings)
     except (Exception, SystemExit) as error:
