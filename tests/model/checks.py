@@ -124,6 +124,23 @@ CONFIGURATIONS = {
     "mapped": Configuration(
         "SLOTS=3 BLOCKS=7 MAPPED", "a release ahead of its kernel, a clean end", model="own_gpu"
     ),
+    "group_deaths": Configuration(
+        "MEMBERS=1 SLOTS=1 BLOCKS=2 FOUNDED_FIRST DEPARTURES=4",
+        "a block is redelivered, a block is dropped, a dead member's drop is counted, a clean end",
+        model="groups",
+    ),
+    "group_sharing": Configuration(
+        "FOUNDED_FIRST DEPARTURES=1 WRITER_DIES",
+        "blocks are done out of order, a block is done just before the lock, "
+        "a block is redelivered, a dead writer's blocks are done, a clean end",
+        model="groups",
+    ),
+    "group_expiry": Configuration(
+        "SLOTS=1 BLOCKS=2 DEPARTURES=1 GRACE_ENDS READERS_LEAVE",
+        "the writer ends a group, a member ends a group, a group goes under a joiner, "
+        "a founder dies before it starts, a second group reads, a clean end",
+        model="groups",
+    ),
 }
 
 # Each rule, then a configuration and its error when -DWITHOUT_<rule> takes the rule out.
@@ -189,6 +206,18 @@ REMOVALS = [
     ("OWN_UPLOAD_BEHIND_KERNELS", "own_uploads", "torn_block"),
     ("MAPPED_CURSOR_BEHIND_KERNELS", "mapped", "torn_block"),
     ("MAPPED_TIMER", "mapped", DEADLOCK),
+    ("WAIT_FOR_GROUPS", "group_sharing", "lost_block"),
+    ("BLOCK_LOCK", "group_sharing", "repeated_block"),
+    ("DONE_BEFORE_UNLOCK", "group_sharing", "repeated_block"),
+    ("DONE_READ_UNDER_LOCK", "group_sharing", "repeated_block"),
+    ("PROBING_THE_TAKEN", "group_sharing", DEADLOCK),
+    ("TRIES_BEFORE_LENDING", "group_deaths", "repeated_block"),
+    ("COUNT_BY_ANY_MEMBER", "group_deaths", "miscounted_drop"),
+    ("COUNT_MARK", "group_deaths", "miscounted_drop"),
+    ("GROUPS_LOCK", "group_expiry", "lost_block"),
+    ("EXPIRY", "group_expiry", DEADLOCK),
+    ("EXPIRY_UNDER_LOCK", "group_expiry", "lost_block"),
+    ("EXPIRY_TICKET_CHECK", "group_expiry", "lost_block"),
 ]
 
 # Fences that are there for other machines. Each passes without its fence on x86 and Linux.

@@ -89,6 +89,21 @@ DEEP = {
         f"{SNAPSHOT_GOALS}, a lapped block is given up, a death in a download",
         model="snapshots",
     ),
+    "two_drops_in_a_slot": Configuration(
+        "MEMBERS=1 SLOTS=1 BLOCKS=2 FOUNDED_FIRST DEPARTURES=8",
+        "a dead member's drop is counted, a clean end",
+        model="groups",
+    ),
+    "drops_among_members": Configuration(
+        "SLOTS=1 BLOCKS=2 FOUNDED_FIRST DEPARTURES=4",
+        "a block is done just before the lock, a dead member's drop is counted, a clean end",
+        model="groups",
+    ),
+    "groups_come_and_go": Configuration(
+        "DEPARTURES=1 GRACE_ENDS READERS_LEAVE WRITER_DIES",
+        "the writer ends a group, a second group reads, a block is redelivered, a clean end",
+        model="groups",
+    ),
     "joins_at_every_step": at_every_step("joins_and_deaths"),
     "lossy_at_every_step": at_every_step("lossy_weak_order"),
 }

@@ -102,6 +102,8 @@
  */
 hidden byte torn_block;         /* A reader had data or a descriptor that is not the block's. */
 hidden byte lost_block;         /* A reader ended without a block that it was owed. */
+hidden byte repeated_block;     /* A group lent a block that was held, done, or out of tries. */
+hidden byte miscounted_drop;    /* A group's total of dropped blocks is not how many it dropped. */
 hidden byte stale_block;        /* A latest reader took an older block than the newest complete. */
 hidden byte false_death;        /* A reader took a clean close for a death. */
 hidden byte past_the_end;       /* A run of blocks went beyond the last slot. */
