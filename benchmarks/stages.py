@@ -114,8 +114,8 @@ def paced(timers: int):
     deadline = time.monotonic() + 60
     while len(list(Path().glob("ready-*"))) < timers and time.monotonic() < deadline:
         time.sleep(0.05)
-    for _ in range(400):
-        time.sleep(0.005)
+    for pause in np.random.default_rng(1).uniform(0.003, 0.008, 400):
+        time.sleep(pause)
         yield block
 
 
@@ -135,8 +135,10 @@ def run(nodes, device):
                 *(f"{k} = {as_toml(v)}" for k, v in keys.items()),
             ]
         (file := Path(folder, "pipeline.toml")).write_text("\n".join(lines))
+        paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        with_our_module = os.environ | {"PYTHONPATH": paths}
         printed = subprocess.check_output(
-            [*IPCPIPE, "run", file, "--json", "--device", device], cwd=ROOT
+            [*IPCPIPE, "run", file, "--json", "--device", device], env=with_our_module
         )
     return {key.removeprefix(PREFIX): each for key, each in json.loads(printed)["nodes"].items()}
 

@@ -46,7 +46,7 @@ class GroupTable:
         return self._words[self._start_word]
 
     def is_done(self, block: int) -> bool:
-        return self._words[self.word(block, DONE)] > block
+        return self._words[self._first_word + block % self._slots * GROUP_WORDS + DONE] > block
 
     def finished(self) -> int:
         """Every block below the result is done. It never goes down."""
@@ -58,7 +58,7 @@ class GroupTable:
 
     def tries(self, block: int) -> int:
         """How often it has been handed out. One more than MOST_TRIES means that it was dropped."""
-        taken = self._words[self.word(block, TAKEN)]
+        taken = self._words[self._first_word + block % self._slots * GROUP_WORDS + TAKEN]
         return taken >> _TRIES_SHIFT & 7 if taken >> _BLOCK_SHIFT == block + 1 else 0
 
     def last_taker(self, block: int) -> int:
@@ -207,6 +207,7 @@ class Share:
         self._descriptors = DescriptorTable(segment)
         self._owned: dict[int, int] = {}  # The block in each slot whose lock we may have.
         self._untried = 0  # At our last look, each block below this had been handed out.
+        self._next = 0  # The same, but it is past the block that we reserved last.
 
     def reserve(self, complete: int, most: int, *, probe: bool) -> range | None:
         """Lock the oldest free block below `complete`, and some new ones after it.
@@ -225,14 +226,35 @@ class Share:
             if blocks := self._lock(block, min(most, complete - block)):
                 self.has_orphans = block < self._untried or table.tries(block) > 0
                 self._untried = max(self._untried, block)
+                self._next = max(self._untried, blocks.stop)
                 return blocks
         self._untried, self.has_orphans = max(self._untried, complete), False
+        self._next = self._untried
         return None
+
+    def reserve_the_next(self, complete: int) -> int | None:
+        """What `reserve` of one block usually comes to, several times faster.
+
+        After None, `unreserve` and then ask `reserve`.
+        """
+        block = self._next
+        slot = block % self._slots
+        if block >= complete or self.has_orphans or slot in self._owned:
+            return None
+        if armed:
+            reach(Point.BEFORE_BLOCK_LOCK)
+        self.reserved = range(block, block + 1)
+        self._owned[slot] = block
+        is_locked = self._segment.file.try_lock(self._first_lock + slot)
+        if not is_locked or self.table.is_done(block) or self.table.tries(block):  # DONE
+            return None
+        self._untried, self._next = block, block + 1
+        return block
 
     def unreserve(self, keep: int = 0) -> None:
         """Leave all but the first `keep` for anyone, ourselves too. May be repeated."""
         if spare := self.reserved[keep:]:
-            self._untried = min(self._untried, spare.start)
+            self._untried = self._next = min(self._untried, spare.start)
             self._unlock(spare)
             self.reserved = self.reserved[:keep]
 

@@ -29,7 +29,13 @@ def count_after(last: ReadLoan, loan: ReadLoan) -> None:
 
 def count_alone(last: ReadLoan, loan: ReadLoan) -> None:
     """The same, where the writer's count of drops says nothing of this reader's."""
-    _count(last, loan, loan.descriptor.dropped_rows)
+    batch, before = loan.descriptor, last.descriptor
+    runs_on = loan.first == last.stop and batch.offset == before.offset + before.rows
+    has_losses = batch.missing_rows or batch.dropped_rows or loan.skipped_blocks
+    if runs_on and before.blocks and not has_losses:
+        loan.correction = last.correction
+    else:
+        _count(last, loan, batch.dropped_rows)
 
 
 def _count(last: ReadLoan, loan: ReadLoan, dropped_rows: int) -> None:

@@ -46,13 +46,20 @@ class GroupLender(LookaheadLender):
         if self._untaken is not None and self._untaken.descriptor.blocks <= most:
             return self._untaken
         self._untaken = None
-        self._share.unreserve()
+        if self._share.reserved:
+            self._share.unreserve()
         self.cursor.look()
         self.poll_due, now = math.inf, monotonic()
         if probe := hurry or now >= self._next_probe or self.cursor.ending is not None:
             self._next_probe, self._has_company = now + TICK, self._share.has_company()
         if self._queued and self._must_wait_for_kernels():
             return Pending.OWN_KERNELS
+        if most == 1 and not (probe or self._rows_ahead or self._given_up) and self._has_begun():
+            if (block := self._share.reserve_the_next(self.cursor.complete)) is not None:
+                batch = self.cursor.descriptors.read(block % self._slots, 1)
+                self._untaken_tries, self._untaken = 0, self._in_place(block, batch)
+                return self._untaken
+            self._share.unreserve()
         while blocks := self._share.reserve(self.cursor.complete, most, probe=probe):
             tries = self._table.tries(blocks.start)
             if tries and self._queued:  # It goes alone, so that no other is blamed for a death.
@@ -136,6 +143,10 @@ class GroupLender(LookaheadLender):
             counts = counts._replace(dropped_rows=counts.dropped_rows + lost)
             self._end_mark = self._mark(cursor.complete, last.descriptor._replace(blocks=0), counts)
         self.last = self._end_mark
+
+    def _has_begun(self) -> bool:
+        """Only the first block may have a gap to tell of."""
+        return self.last.descriptor.blocks > 0
 
     def _end_of_the_blocks(self) -> int:
         cursor, last = self.cursor, self.last

@@ -141,6 +141,10 @@ def _checked(who: str, name: str, value: Any, kinds: tuple[Any, ...]) -> Any:
     if isinstance(value, Typed):
         text = str(value)
         value = json_or_text(text.lower() if text in ("True", "False") else text)
+        if isinstance(value, str) and (float in kinds or int in kinds) and str not in kinds:
+            with suppress(ValueError, OverflowError):  # JSON has no .5 or +2.
+                number = int(text) if text.lstrip("+-").isdigit() else float(text)
+                value = number if math.isfinite(number) else text
         if type(value) not in kinds and float not in kinds and (str in kinds or Path in kinds):
             value = text
     if not kinds or type(value) in kinds:

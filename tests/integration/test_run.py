@@ -30,6 +30,14 @@ def endless():
         yield np.zeros(100, "int32")
         time.sleep(0.005)
 
+def one_array():
+    return np.zeros(4)
+
+def idle():
+    yield np.zeros(4)
+    while True:
+        yield time.sleep(0.01)
+
 def broken():
     yield np.zeros(4)
     raise OSError("the cable is out")
@@ -115,6 +123,7 @@ def test_a_finite_source_drains_through_every_node(device, tmp_path):
     assert nodes["d"]["device"].startswith(device)
 
 
+@pytest.mark.long
 def test_a_stage_that_dies_on_the_last_block_loses_nothing(tmp_path):
     text = chain('"mine:numbers"', '"mine:once_fragile"', '"record"\noutput = "x.npy"')
     with Run(tmp_path, text, CODE) as run:
@@ -124,6 +133,7 @@ def test_a_stage_that_dies_on_the_last_block_loses_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(("workers", "value"), [(1, 1900), (2, 500)])
+@pytest.mark.long
 def test_a_block_that_kills_three_times_is_a_named_gap(tmp_path, workers, value):
     stage = f'"mine:fragile"\nset = {{ value = {value}, how = "kill" }}\nworkers = {workers}'
     with Run(tmp_path, chain('"mine:numbers"', stage, '"mine:Log"'), CODE) as run:
@@ -164,7 +174,34 @@ def test_a_killed_generator_ends_the_run(tmp_path):
     assert "node 'a' failed: it was killed by SIGKILL, and source mine:endless" in ended.complaint(
         1
     )
-    assert ended.summary["nodes"]["b"]["pid"]
+    nodes = ended.summary["nodes"]
+    assert nodes["b"]["pid"]
+    assert nodes["a"]["blocks"] >= nodes["b"]["blocks"] > 0
+
+
+@pytest.mark.long
+def test_a_stage_that_fails_on_all_of_a_short_stream_fails_the_run(tmp_path):
+    with Run(tmp_path, chain('"mine:one_array"', '"mine:hopeless"'), CODE) as run:
+        ended = run.end()
+    assert ended.status == 1
+    assert "it finished no block. The last time, stage mine:hopeless" in ended.summary["error"]
+    assert ended.summary["nodes"]["a"]["blocks"] == 1
+
+
+@pytest.mark.long
+def test_a_hang_up_drains_even_an_idle_generator(tmp_path):
+    with Run(tmp_path, chain('"mine:idle"', '"mine:Log"'), CODE) as run:
+        wait_until(lambda: lines_of(tmp_path / "log.jsonl"))
+        run.process.send_signal(signal.SIGHUP)
+        assert run.nodes()["b"]["rows"] == 4
+
+
+@pytest.mark.long
+def test_a_users_module_may_have_the_name_of_one_of_pythons(tmp_path):
+    (tmp_path / "signal.py").touch()
+    (tmp_path / "p.toml").write_text(f'[nodes.t{os.getpid()}]\nsource = "tone"\nblocks = 1')
+    run = [sys.executable, "-P", "-m", "ipcpipe", "run", "p.toml", "--device", "cpu"]
+    assert subprocess.run(run, cwd=tmp_path, timeout=PATIENCE).returncode == 0
 
 
 @pytest.mark.long

@@ -131,6 +131,12 @@ def test_a_slow_disk_never_holds_the_writer_back(dumping, tmp_path, monkeypatch)
     assert (bench.summary["written_rows"], bench.summary["unwritten_rows"]) == (320, 1700)
 
 
+def test_a_stream_with_no_times_is_warned_of(dumping, logged):
+    with dumping() as bench:
+        bench.writer.append(np.zeros(300, "int32"), PATIENCE)
+    assert logged.text.count("has no times") == 1
+
+
 def test_with_no_rate_whole_blocks_go_by_their_own_times(dumping, tmp_path):
     with dumping("x.npy", rate=None, before=0.15, after=0.1) as bench:
         for _ in range(12):

@@ -293,7 +293,9 @@ def settings(gain=1.0, taps=4, label: str = "", path: Path | None = None, on=Fal
     ("item", "value"),
     [
         ("gain=2", 2.0),
+        ("gain=.5", 0.5),
         ("taps=3", 3),
+        ("taps=+3", 3),
         ("label=007", "007"),
         ("label=12", "12"),
         ("path=a.npy", Path("a.npy")),

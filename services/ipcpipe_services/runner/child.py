@@ -9,7 +9,7 @@ from collections import deque
 
 from ..terminal import say, speaker
 from .ledger import ERROR, Ledger, State
-from .member import cannot_resume, why_it_cannot_resume
+from .member import cannot_resume, learn_from_the_dead_ring, why_it_cannot_resume
 from .pipeline import Pipeline
 
 MOST_FAILURES = 8
@@ -125,6 +125,7 @@ class Child:
             return
         for unit in self.units:
             if cannot_resume(self._ledger, unit):
+                learn_from_the_dead_ring(self._ledger, unit)
                 self._ledger.fail(unit, f"it {how}, and {why_it_cannot_resume(unit)}")
         if all(self._ledger.state(unit) >= State.FINISHED for unit in self.units):
             return
@@ -142,7 +143,8 @@ class Child:
 
 
 def command_to_run(*arguments: str) -> list[str]:
-    return [sys.executable, "-m", "ipcpipe", "run", *arguments]
+    """-P, so that a user's signal.py in this folder does not take the place of Python's."""
+    return [sys.executable, "-P", "-m", "ipcpipe", "run", *arguments]
 
 
 def environment() -> dict[str, str]:

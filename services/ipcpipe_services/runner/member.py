@@ -23,14 +23,11 @@ class Member(Node):
     def __init__(self, pipeline: Pipeline, unit: Unit, ledger: Ledger) -> None:
         self._pipeline, self._unit, self._ledger = pipeline, unit, ledger
         self._readers = [unit.node] if unit.is_worker else pipeline.readers_of(unit.name)
-        self.progress, self.output_kind = (
-            ledger.progress(unit),
-            ledger.read(unit, OUTPUT_KIND) or {},
-        )
+        learn_from_the_dead_ring(ledger, unit)
+        self.progress = ledger.progress(unit)
+        self.output_kind = ledger.read(unit, OUTPUT_KIND) or {}
         self.is_restarted = ledger.state(unit) >= State.RUNNING
         self.may_be_a_sink = not self._readers
-        if self.progress.has_ring:
-            self._learn_from_the_dead_ring()
 
     def seat_at(self, ring: str) -> dict[str, Any]:
         node = self._unit.node
@@ -104,15 +101,17 @@ class Member(Node):
     def _state_of(self, name: str) -> State:
         return self._ledger.state(self._pipeline.units[name])
 
-    def _learn_from_the_dead_ring(self) -> None:
-        """It knows of a block that was published a moment before the ledger was to be told."""
-        ring, progress = ipcpipe.status(self._unit.name), self.progress
+
+def learn_from_the_dead_ring(ledger: Ledger, unit: Unit) -> None:
+    """It knows of a block that was published a moment before the ledger was to be told."""
+    if (progress := ledger.progress(unit)).has_ring:
+        ring = ipcpipe.status(unit.name)
         end = ring.offset + ring.rows + ring.dropped_rows
-        if not self._unit.node.inputs and ring.state == "dead":
+        if not unit.node.inputs and ring.state == "dead":
             progress.add_ring(ring.offset, ring)
         progress.published_offset = max(progress.published_offset, end)
         progress.has_ring = False
-        self.save()
+        ledger.save_progress(unit, progress)
 
 
 def cannot_resume(ledger: Ledger, unit: Unit) -> bool:

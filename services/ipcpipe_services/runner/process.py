@@ -154,6 +154,11 @@ class Process:
         has_ended = ledger.state(unit) is State.ENDED
         if outcome.summary:
             node.save_summary(outcome.summary)
+        if failure is None and has_ended and not (unit.is_worker or node.progress.blocks):
+            units = [unit, *self._pipeline.workers_of(unit.node)]
+            errors = [error for each in units if (error := ledger.read(each, EARLIER_ERROR))]
+            if errors and node.progress.dropped_rows:
+                failure = Final(f"it finished no block. The last time, {errors[0]}")
         if failure is None:
             if has_ended:
                 ipcpipe.clean(unit.name)  # An earlier start's, if this one made none.

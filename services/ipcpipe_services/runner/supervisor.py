@@ -1,6 +1,7 @@
 """`ipcpipe run`: starting a pipeline's processes, and restarting them until it has drained."""
 
 import json
+import math
 import os
 import selectors
 import signal
@@ -19,6 +20,7 @@ from .ledger import CAUSE, ERROR, PIPELINE, SUMMARY, Ledger, State
 from .pipeline import Pipeline, Unit
 from .table import LiveTable, summary_view
 
+_SLOW_DRAIN_SECONDS = 5.0
 _WIND_DOWN_SECONDS = 10.0  # After a failure, how long the rest may go without a block.
 
 
@@ -77,7 +79,9 @@ def _check_in_another_process(arguments: list[str]) -> None:
 def _look_after(children: list[Child], ledger: Ledger, stop: Stop, table: LiveTable) -> None:
     triggers: list[None] = []
     on_signal(signal.SIGUSR1, lambda: triggers.append(None))
-    last_block = (-1, 0.0)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As nohup leaves it.
+        on_signal(signal.SIGHUP, stop.request)
+    last_block, name_them_at = (-1, 0.0), math.inf
     with selectors.DefaultSelector() as logs:
         for child in children:
             logs.register(child.log, selectors.EVENT_READ, child)
@@ -87,6 +91,11 @@ def _look_after(children: list[Child], ledger: Ledger, stop: Stop, table: LiveTa
             if stop.requested and not ledger.is_stopping:
                 log.info("stopping the sources, and draining. A second signal ends it at once")
                 ledger.stop_the_sources()
+                name_them_at = time.monotonic() + _SLOW_DRAIN_SECONDS
+            if time.monotonic() >= name_them_at:
+                name_them_at = math.inf
+                left = [child.name for child in children if not child.is_over]
+                log.info("still waiting for %s", ", ".join(left))
             if triggers:
                 triggers.clear()
                 for child in children:
@@ -99,7 +108,8 @@ def _look_after(children: list[Child], ledger: Ledger, stop: Stop, table: LiveTa
                     last_block = blocks, time.monotonic()
                 elif time.monotonic() - last_block[1] > _WIND_DOWN_SECONDS:
                     return
-            table.update()
+            with suppress(OSError):  # The terminal may have gone.
+                table.update()
             for key, _ in logs.select(POLL_SECONDS / 2):
                 key.data.pass_on_its_log()
 

@@ -44,7 +44,7 @@ def _open(spec: str, options: Options, stop: Stop) -> Source:
     if spec in _SIGNALS:
         return _SIGNALS[spec](options)
     if names_a_generator(spec):
-        return Generator(spec, options)
+        return Generator(spec, options, stop)
     try:
         return _open_path(spec, options, stop)
     except InterruptedError:

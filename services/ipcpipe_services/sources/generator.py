@@ -16,6 +16,7 @@ from ..options import Options, SampleOptions
 from ..outcome import BadUsage, Failure
 from ..samples import SampleFormat, StreamInfo, any_format_of
 from ..source import Output, Rows, Source
+from ..stopping import Stop
 
 _SPEC = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 
@@ -44,14 +45,18 @@ class Generator(Source):
 
     default_readers = 1
 
-    def __init__(self, spec: str, options: Options) -> None:
+    def __init__(self, spec: str, options: Options, stop: Stop) -> None:
+        self._stop = stop
         self._who, start = f"source {spec}", load_generator(spec, options)
         options.refuse_the_rest(spec)
         try:
-            self._arrays = iter(start())
+            arrays = start()
+            self._arrays = iter([arrays] if hasattr(arrays, "__dlpack__") else arrays)
         except (Exception, SystemExit) as error:
             raise user_code.blame(self._who, error) from error
         first = self._first = self._next()
+        if first is None and stop.requested:
+            raise InterruptedError
         if first is None:
             raise Failure(f"{self._who} yielded no rows, so no ring can be made for it.")
         try:
@@ -82,6 +87,8 @@ class Generator(Source):
     def _next(self) -> Rows | None:
         try:
             for each in self._arrays:
+                if self._stop.requested:
+                    break
                 if each is None:
                     continue
                 array = np.atleast_1d(

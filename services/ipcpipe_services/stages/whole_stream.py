@@ -8,6 +8,7 @@ import ipcpipe
 
 from ..data_output import is_reader_leaving
 from ..engine.plan import WholeStream
+from ..outcome import Failure
 from ..user_code import blame
 
 
@@ -27,7 +28,10 @@ class ReaderFunction(WholeStream):
             raise
         except Exception as error:
             if not is_reader_leaving(error):
-                raise blame(self._who, error, with_traceback=False) from error
+                failure = blame(self._who, error, with_traceback=False)
+                if "'Reader'" in str(error):
+                    failure = Failure(f"{failure}. To have it called with each array, give --to.")
+                raise failure from error
 
     def finish(self) -> Any:
         return self._returned

@@ -17,7 +17,7 @@ from ...engine.turns import run_alone
 from ...formats.writing import CannotHold, Piece
 from ...outcome import BadUsage, Failure
 from ...stopping import POLL_SECONDS, Stop, on_signal
-from ...terminal import in_units
+from ...terminal import in_units, log
 from ..record import Record
 from ..record.timeline import Place
 from .history import History
@@ -116,6 +116,12 @@ class Dump(Record):
         return time.monotonic() - self._last_trigger_block > patience
 
     def _add(self, piece: Piece, place: Place) -> None:
+        if place.time_ns is None and place.rate and not self._history.rows:
+            log.warning(
+                "ring %r has no times, so windows go by when its blocks were published. Unless it "
+                "runs in real time, they will hold the wrong rows: give its source a start time.",
+                self.reader.name,
+            )
         if len(piece.samples):
             self._history.add(piece, place)
             if self._is_asked_now:
@@ -135,6 +141,8 @@ class Dump(Record):
         seat = Seat(self._triggers, self.name, "cpu", reconnect="on_crash")
         inlet = Inlet(seat, self.node, self._deaf)
         if not run_alone(inlet.open()):
+            if not (self.stopped or self.node.is_in_a_pipeline):
+                log.warning("ring %r never appeared, so it gave no trigger", self._triggers)
             return
         with inlet.reader as reader:
             while (block := run_alone(inlet.receive())) is not None:
