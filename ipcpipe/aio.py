@@ -10,7 +10,7 @@ Blocks are the same as in the blocking interface. Publishing or releasing one ne
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from time import monotonic
 from typing import Any, Generic, Self, TypeVar
@@ -159,9 +159,11 @@ class Writer(_AsyncEndpoint):
         """Count `rows` as dropped, as `ipcpipe.Writer.skip` does. It never waits."""
         self._core.call(self._core.skip, rows)
 
-    def set_counters(self, counters: Mapping[str, int]) -> None:
+    def set_counters(
+        self, counters: Mapping[str, int], *, by_input: Mapping[str, Iterable[int]] | None = None
+    ) -> None:
         """Show `counters` in `status`, as `ipcpipe.Writer.set_counters` does. It never waits."""
-        self._core.call(self._core.set_counters, counters)
+        self._core.call(self._core.set_counters, (counters, by_input))
 
     async def wait_for_readers(self, n: int, timeout: float | None = None) -> None:
         """Wait until `n` lossless readers are attached. Raises RingTimeout after `timeout`."""

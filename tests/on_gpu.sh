@@ -11,7 +11,7 @@ export PYTHONPATH=$PWD:$PWD/services${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED
 failed=()
 for step in ${*:-tests alone chaos bench both_ways endurance udp peers merging resident readers event_loop stages spectrum block_costs}; do
     case $step in
-        tests) command=(300 pytest -q --gpu -m 'not alone' -n 8 --dist worksteal --tb=short) ;;
+        tests) command=(400 pytest -q --gpu -m 'not alone' -n 8 --dist worksteal --tb=short) ;;
         alone) command=(120 pytest -q --gpu -m alone --tb=short -s) ;;
         chaos) command=(200 tests.faults.chaos --device cuda --kills "${KILLS:-100}") ;;
         bench) command=(120 ipcpipe bench --device cuda) ;;

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .dtypes import decode_dtype, encode_dtype
+from .layout import MAX_COUNTED_INPUTS
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,14 @@ class Description:
         return int(self.is_filled_on_gpu and self.slots > 1)
 
     @property
-    def sizes(self) -> tuple[int, int, int, int]:
+    def counted_inputs(self) -> int:
+        inputs = self.loss_mask_shape[1] if self.loss_mask_shape else 0
+        return inputs if inputs <= MAX_COUNTED_INPUTS else 0
+
+    @property
+    def sizes(self) -> tuple[int, int, int, int, int]:
         """What the layout of its segment depends on."""
-        return self.slots, self.block_bytes, self.mask_bytes, self.spare_slots
+        return self.slots, self.block_bytes, self.mask_bytes, self.spare_slots, self.counted_inputs
 
     def encode(self) -> bytes:
         return json.dumps(vars(self) | {"dtype": encode_dtype(self.dtype)}).encode()

@@ -21,7 +21,7 @@ MAX_RELEASE_EVENTS = 32  # For each reader. The writer has a ready event for eac
 
 # Words of the first page. Only the writer stores them.
 VERSION_WORD, STATE, SLOTS, BLOCK_BYTES, DESCRIPTION_BYTES, PID, MASK_BYTES = range(1, 8)
-SPARE_SLOTS = 8
+SPARE_SLOTS, COUNTED_INPUTS = 8, 9
 HEAD, ROWS, MISSING_ROWS, DROPPED_ROWS = range(16, 20)
 CLAIMED = 32
 
@@ -36,6 +36,9 @@ SNAPSHOT, SNAPSHOT_STEPS = range(44, 46)
 # Counters: how many there are, then the word of the first value and the byte of the first name.
 MAX_COUNTERS = COUNTER_NAME_BYTES = 32
 COUNTER_COUNT, COUNTER_VALUES, COUNTER_NAMES = 48, 64, 1024
+# Those with a value for each input have a region for their values.
+MAX_INPUT_COUNTERS, MAX_COUNTED_INPUTS = 16, 4096
+INPUT_COUNTER_COUNT, INPUT_COUNTER_NAMES = 49, 3072
 
 # Values of STATE.
 STARTING, READY, CLOSED, ABORTED = range(4)
@@ -78,6 +81,7 @@ class Layout:
     download_flags: int
     block_metadata: int
     loss_masks: int
+    input_counters: int
     description: int
     payload: int
     spare_slot: int  # Its descriptor, metadata and loss mask come after the other slots'.
@@ -85,7 +89,13 @@ class Layout:
 
     @classmethod
     def of(
-        cls, slots: int, block_bytes: int, mask_bytes: int, spare: int, description_bytes: int
+        cls,
+        slots: int,
+        block_bytes: int,
+        mask_bytes: int,
+        spare: int,
+        inputs: int,
+        description_bytes: int,
     ) -> "Layout":
         offsets = [seat_byte(SEATS, 0)]
         for nbytes in (
@@ -96,6 +106,7 @@ class Layout:
             slots,
             (slots + spare) * BLOCK_METADATA_BYTES,
             (slots + spare) * mask_bytes,
+            MAX_INPUT_COUNTERS * inputs * WORD,
             description_bytes,
             slots * block_bytes,  # No padding: batches need neighbouring slots to touch.
             spare * block_bytes,

@@ -113,6 +113,7 @@ def _first_page(description: Description, description_bytes: int) -> bytearray:
     words[layout.BLOCK_BYTES] = description.block_bytes
     words[layout.MASK_BYTES] = description.mask_bytes
     words[layout.SPARE_SLOTS] = description.spare_slots
+    words[layout.COUNTED_INPUTS] = description.counted_inputs
     words[layout.DESCRIPTION_BYTES] = description_bytes
     words[layout.PID] = os.getpid()
     return page

@@ -150,7 +150,8 @@ def _check_contents(ring: str, file: LockFile) -> tuple[Description, Layout] | N
     if words[layout.STATE] == layout.STARTING:
         return None
     slots, block_bytes = words[layout.SLOTS], words[layout.BLOCK_BYTES]
-    sizes = slots, block_bytes, words[layout.MASK_BYTES], words[layout.SPARE_SLOTS]
+    spare, inputs = words[layout.SPARE_SLOTS], words[layout.COUNTED_INPUTS]
+    sizes = slots, block_bytes, words[layout.MASK_BYTES], spare, inputs
     regions = Layout.of(*sizes, words[layout.DESCRIPTION_BYTES])
     size = os.fstat(file.fd).st_size
     if size < regions.size:

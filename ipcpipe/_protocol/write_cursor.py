@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .._faults import Point, armed, reach
 from .._shm.fences import fence, keep_order
 from . import layout
-from .counters import store_counters
+from .counters import Rows, store_counters
 from .descriptors import DescriptorTable, Notes
 from .downloads import lower_download_flags
 from .layout import CLAIMED, DROPPED_ROWS, HEAD, HELD_AT_NS, MISSING_ROWS, ROWS
@@ -164,8 +164,8 @@ class WriteCursor:
         self._gap += rows
         self._words[DROPPED_ROWS] = self.dropped_rows = self.dropped_rows + rows
 
-    def show_counters(self, counters: dict[str, int]) -> None:
-        store_counters(self._segment, counters)
+    def show_counters(self, counters: dict[str, int], by_input: Rows) -> None:
+        store_counters(self._segment, counters, by_input)
 
     def end(self, *, cleanly: bool) -> None:
         """Tell the readers how the stream ended, and free the name. The first call decides.

@@ -7,14 +7,17 @@ import operator
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
+
+from .._protocol.layout import MAX_COUNTED_INPUTS
 
 MAX_AXES = 16
 MAX_LABEL_CHARACTERS = 100
 MAX_MASK_ENTRIES = 1 << 20
+_Value = TypeVar("_Value")
 _COUNTER_NAME = re.compile(r"[a-z0-9_]{1,32}")
 _DEVICE = re.compile(r"auto|cpu|cuda(:[0-9]{1,4})?")
 
@@ -103,7 +106,21 @@ def check_printable(what: str, label: Any) -> str:
     return label
 
 
-def check_counters(counters: Any, known: dict[str, int], limit: int) -> dict[str, int]:
+def check_input_counts(inputs: int, name: str, values: Any) -> tuple[int, ...]:
+    counts = tuple(check_count(name, value) for value in values)
+    if not inputs:
+        raise ValueError(
+            f"counter {name} is by input, which needs a ring with a loss_mask_shape of up to "
+            f"{MAX_COUNTED_INPUTS:,} inputs"
+        )
+    if len(counts) != inputs:
+        raise ValueError(f"counter {name} has {len(counts)} values, and the ring {inputs} inputs")
+    return counts
+
+
+def check_counters(
+    counters: Any, known: dict[str, _Value], limit: int, check: Callable[[str, Any], _Value]
+) -> dict[str, _Value]:
     """Returns `known`, updated."""
     if not isinstance(counters, Mapping):
         raise TypeError(f"counters must be a dict, not {type(counters).__name__}")
@@ -111,7 +128,7 @@ def check_counters(counters: Any, known: dict[str, int], limit: int) -> dict[str
     for name, value in counters.items():
         if not isinstance(name, str) or not _COUNTER_NAME.fullmatch(name):
             raise ValueError(f"{name!r} cannot name a counter. Use up to 32 of a-z, 0-9 and '_'.")
-        merged[name] = check_count(name, value)
+        merged[name] = check(name, value)
     if len(merged) > limit:
         raise ValueError(f"a ring has room for {limit} counters, not {len(merged)}")
     return merged

@@ -9,6 +9,7 @@ from .._devices.interface import Device, Exporter
 from .._errors import RingError
 from .._protocol import ownership
 from .._protocol.description import Description
+from .._protocol.layout import MAX_SLOTS
 from .._protocol.segment import Segment
 from .._protocol.write_cursor import WriteCursor
 from .._shm.files import free_bytes, open_file
@@ -51,7 +52,7 @@ class HostedRing:
         free_retired_memory()
         self._closers.add(free_retired_memory, self._close_file)
         file = self._take_name()
-        slots = wanted.slots or _default_slots(wanted.block_bytes, device)
+        slots = wanted.slots or _default_slots(wanted.block_bytes, wanted.claims, device)
         description = replace(wanted, slots=slots, device=device.name, gpu_uuid=device.uuid)
         self.segment = ownership.build_segment(file, description, mode)
         self._closers.add(self.segment.unmap)
@@ -108,9 +109,10 @@ class HostedRing:
             del self.exporter
 
 
-def _default_slots(block_bytes: int, device: Device) -> int:
+def _default_slots(block_bytes: int, claims: int, device: Device) -> int:
     wanted = (_CPU_RING_BYTES if device.uuid is None else _GPU_RING_BYTES) // block_bytes
     slots = min(max(wanted, _FEWEST_DEFAULT_SLOTS), _MOST_DEFAULT_SLOTS)
+    slots = min(slots + claims - 1, MAX_SLOTS)  # Open claims leave readers as much room as ever.
     free = free_bytes()
     return slots if free is None else min(slots, max(2, free // 2 // block_bytes))
 

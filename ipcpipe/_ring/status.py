@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from .._protocol.counters import read_counters
+from .._protocol.counters import read_counters, read_input_counters
 from .._protocol.dtypes import fields_of
 from .._protocol.segment import Segment, open_segment
 from .._protocol.watching import GroupProgress, RingProgress, SeatProgress, watch
@@ -88,6 +88,7 @@ class RingStatus:
         an element in bytes, as in "V32".
     groups: A GroupStatus for each group. Its members are among the `readers`.
     offset: As given to `create`.
+    input_counters: What the writer gave to `set_counters` as `by_input`.
     """
 
     name: str
@@ -108,6 +109,7 @@ class RingStatus:
     fields: tuple[FieldStatus, ...] = ()
     groups: tuple[GroupStatus, ...] = ()
     offset: int = 0
+    input_counters: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 def rings() -> list[str]:
@@ -161,6 +163,7 @@ def status_of(segment: Segment, progress: RingProgress) -> RingStatus:
         fields=tuple(FieldStatus(*each) for each in fields_of(ring.dtype)),
         groups=tuple(_group_status(each, progress) for each in progress.groups),
         offset=ring.offset,
+        input_counters=read_input_counters(segment),
     )
 
 

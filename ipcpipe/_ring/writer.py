@@ -1,7 +1,7 @@
 """Making a ring, and the writer that users hold."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike, DTypeLike
@@ -45,7 +45,8 @@ def create(
     name: What readers attach to: 1 to 100 letters, digits, '_', '.' and '-'.
     shape, dtype: One full block. Axis 0 counts rows, such as samples or frames. A structured dtype
         gives each block named fields: `block["image"]`.
-    slots: How many blocks the ring holds, up to 1,024. By default 4 to 256, to suit their size.
+    slots: How many blocks the ring holds, up to 1,024. By default 4 to 256, to suit their size,
+        and one more for each of the `claims` after the first.
     metadata: A JSON dict for readers. Its `sample_rate`, in rows a second, spaces a batch's times.
     device: "cuda", "cuda:N", "cpu", or "auto" for a GPU if one works and else the CPU.
     fill: "host" for NumPy blocks that a publish uploads, or "device" for CuPy ones.
@@ -189,15 +190,19 @@ class Writer(Endpoint):
         """
         self._core.call(self._core.skip, rows)
 
-    def set_counters(self, counters: Mapping[str, int]) -> None:
+    def set_counters(
+        self, counters: Mapping[str, int], *, by_input: Mapping[str, Iterable[int]] | None = None
+    ) -> None:
         """Show running totals of your own in `status`, `ipcpipe top` and the metrics.
 
         A ring has room for 32, each named by up to 32 of a-z, 0-9 and '_'; beyond that it raises
         ValueError. Counters that are left out keep their values. It never waits.
 
             writer.set_counters({"packets": packets, "bad_packets": bad})
+
+        by_input: Up to 16 more, each with a value for every input of the ring's `loss_mask_shape`.
         """
-        self._core.call(self._core.set_counters, counters)
+        self._core.call(self._core.set_counters, (counters, by_input))
 
     def wait_for_readers(self, n: int, timeout: float | None = None) -> None:
         """Wait until `n` lossless readers are attached, so that they miss no block.

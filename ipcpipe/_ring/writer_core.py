@@ -1,8 +1,8 @@
 """What each of a writer's calls does."""
 
 import math
-from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from threading import get_ident
 from time import monotonic
 from typing import Any, NamedTuple
@@ -42,6 +42,7 @@ class WriterCore(Core):
         self._ring = HostedRing(name)
         self._remainder: WriteLoan | None = None  # The block that `append` has begun.
         self._counters: dict[str, int] = {}
+        self._input_counters: dict[str, tuple[int, ...]] = {}
         self._ends_cleanly = False  # Until `plan_to_finish` says otherwise.
         self._close_deadline, self._closing_thread = math.inf, 0
 
@@ -166,9 +167,14 @@ class WriterCore(Core):
             self._claims.skip(rows)
             self.repair = None
 
-    def set_counters(self, counters: Mapping[str, int]) -> None:
-        self._counters = arguments.check_counters(counters, self._counters, layout.MAX_COUNTERS)
-        self._cursor.show_counters(self._counters)
+    def set_counters(self, request: tuple[object, object]) -> None:
+        check, of_inputs = arguments.check_counters, {} if request[1] is None else request[1]
+        check_row = partial(arguments.check_input_counts, self.description.counted_inputs)
+        self._counters, self._input_counters = (
+            check(request[0], self._counters, layout.MAX_COUNTERS, arguments.check_count),
+            check(of_inputs, self._input_counters, layout.MAX_INPUT_COUNTERS, check_row),
+        )
+        self._cursor.show_counters(self._counters, self._input_counters)
 
     def wait_for_readers(self, request: tuple[int, float | None]) -> None:
         wanted = arguments.check_count("the number of readers", request[0], 0, layout.SEATS)

@@ -12,6 +12,7 @@ import sys
 import urllib.request
 from pathlib import Path
 
+import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from rich.console import Console
@@ -79,6 +80,20 @@ def test_counters_are_checked_and_shown(name, make_writer):
         with pytest.raises(ValueError, match=r"counter|must be from 0"):
             writer.set_counters(bad)
     assert ipcpipe.status(name).counters == {"frames": 4, "x" * 32: 2, "resets": 3}
+
+
+def test_counters_by_input_are_checked_and_shown(name, make_writer):
+    with ipcpipe.create(name, 4, "u1", device="cpu", loss_mask_shape=(2, 3)) as writer:
+        writer.set_counters({"frames": 1}, by_input={"packets": [1, 2, 3], "late": [0, 0, 7]})
+        writer.set_counters({}, by_input={"packets": np.array([4, 5, 2**62])})
+        for bad in ({"late": [1, 2]}, {"late": [1, 2, -1]}, {f"n{n}": [0] * 3 for n in range(15)}):
+            with pytest.raises(ValueError, match=r"counter|must be from 0"):
+                writer.set_counters({"frames": 2}, by_input=bad)
+        ring = ipcpipe.status(name)
+    assert ring.input_counters == {"packets": (4, 5, 2**62), "late": (0, 0, 7)}
+    assert ring.counters == {"frames": 1}
+    with pytest.raises(ValueError, match="needs a ring with a loss_mask_shape"):
+        make_writer("cpu").set_counters({}, by_input={"packets": [1]})
 
 
 def test_top_draws_on_a_terminal_until_ctrl_c(name, make_writer):
