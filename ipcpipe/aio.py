@@ -162,7 +162,7 @@ class Writer(_AsyncEndpoint):
     def set_counters(
         self, counters: Mapping[str, int], *, by_input: Mapping[str, Iterable[int]] | None = None
     ) -> None:
-        """Show `counters` in `status`, as `ipcpipe.Writer.set_counters` does. It never waits."""
+        """Show `counters` and `by_input`, as `ipcpipe.Writer.set_counters` does. It never waits."""
         self._core.call(self._core.set_counters, (counters, by_input))
 
     async def wait_for_readers(self, n: int, timeout: float | None = None) -> None:

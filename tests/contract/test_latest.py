@@ -86,10 +86,11 @@ def test_a_snapshot_that_is_replaced_under_a_copy_is_not_lent(cuda, make_writer,
 
     def replace_it():
         send(writer, 2)
+        wait_for_uploads()  # Until then, the first block is the newest complete one.
         assert take(quick, 1) == [2]
         assert quick.totals.skipped_blocks == 1
 
-    faults.once(Point.BEFORE_LOSSY_COPY, lambda: (wait_for_uploads(), replace_it()))
+    faults.once(Point.BEFORE_LOSSY_COPY, replace_it)
     with slow.receive(PATIENCE) as block:
         assert (block.seq, value_of(block.array)) == (1, 2)
 

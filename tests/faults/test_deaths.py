@@ -237,6 +237,7 @@ def test_a_successor_of_another_shape_is_refused(name, make_writer, make_reader)
 
 @pytest.mark.alone
 @pytest.mark.blocking
+@pytest.mark.long
 def test_restarts_leak_neither_gpu_memory_nor_descriptors(device, name, make_peer, make_reader):
     peers = [make_peer(device=device) for _ in range(22)]
     reader, readings = None, []
