@@ -21,6 +21,7 @@ _TUNING = (
     "reorder_window",
     "socket_bytes",
     "gro",
+    "cpus",
 )
 # NumPy would take more, but its u8 and float are not what ffmpeg and GNU Radio mean by them.
 _DTYPE = re.compile(

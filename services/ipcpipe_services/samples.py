@@ -50,6 +50,8 @@ class StreamInfo:
     sample_rate: float | None = None
     extras: dict[str, Any] = field(default_factory=dict)
     frame: tuple[int, ...] | None = None  # How the channels are arranged, if not in a line.
+    inputs: tuple[str, ...] = ()  # The names of those that a block's loss mask tells apart.
+    packet_rows: int = 1  # How many rows each line of that mask covers.
 
     @property
     def row_bytes(self) -> int:
@@ -75,6 +77,7 @@ class StreamInfo:
             "datatype": self.format.name if self.format.is_sigmf else None,
             "channels": self.channels,
             "sample_rate": self.sample_rate,
+            "inputs": list(self.inputs) or None,
             **self.extras,
         }
         return {key: value for key, value in known.items() if value is not None}

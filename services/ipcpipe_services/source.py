@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .outcome import Summary
@@ -10,6 +11,8 @@ from .samples import StreamInfo
 from .stopping import Stop
 
 Rows = NDArray[Any]
+LossMask = NDArray[np.bool_]  # By packet time and input. True where rows are lacking.
+ByInput = Mapping[str, list[int]]
 
 
 class Output:
@@ -39,6 +42,14 @@ class Output:
         """For a source that cannot wait, and even after a stop. None if there is no room."""
         raise NotImplementedError
 
+    def claim_ahead(self) -> Rows | None:
+        """One more, after those that are claimed. None if there is no room, or no such thing.
+        `claim` gives the oldest, and `publish` sends that."""
+        return None
+
+    def give_back(self) -> None:
+        """All that is claimed and not published."""
+
     def publish(
         self,
         rows: int,
@@ -46,15 +57,18 @@ class Output:
         missing_rows: int = 0,
         time_ns: int | None = None,
         metadata: dict[str, Any] | None = None,
+        loss_mask: LossMask | None = None,
     ) -> None:
-        """Send the first `rows` of the claim, which are in the host's byte order."""
+        """Send the first `rows` of the claim, which are in the host's byte order.
+
+        A `loss_mask` covers just those rows, and takes the place of `missing_rows`."""
         raise NotImplementedError
 
     def skip(self, rows: int) -> None:
         """Count rows as dropped before the next block."""
         raise NotImplementedError
 
-    def show(self, counters: Mapping[str, int]) -> None:
+    def show(self, counters: Mapping[str, int], by_input: ByInput | None = None) -> None:
         """Running totals, for `status`."""
 
 
@@ -82,14 +96,17 @@ class Relay(Output):
         missing_rows: int = 0,
         time_ns: int | None = None,
         metadata: dict[str, Any] | None = None,
+        loss_mask: LossMask | None = None,
     ) -> None:
-        self._output.publish(rows, missing_rows=missing_rows, time_ns=time_ns, metadata=metadata)
+        self._output.publish(
+            rows, missing_rows=missing_rows, time_ns=time_ns, metadata=metadata, loss_mask=loss_mask
+        )
 
     def skip(self, rows: int) -> None:
         self._output.skip(rows)
 
-    def show(self, counters: Mapping[str, int]) -> None:
-        self._output.show(counters)
+    def show(self, counters: Mapping[str, int], by_input: ByInput | None = None) -> None:
+        self._output.show(counters, by_input)
 
 
 class Source:
@@ -101,6 +118,10 @@ class Source:
 
     def run(self, output: Output) -> None:
         raise NotImplementedError
+
+    def claims_for(self, block_rows: int) -> int:
+        """How many blocks it would like to have open at once."""
+        return 1
 
     def summary(self) -> Summary:
         return {}

@@ -20,6 +20,7 @@ import ipcpipe
 from .outcome import Summary
 
 _RATE_KEYS = ("bytes", "seconds")
+_MOST_NAMED = 16
 
 # In a pipeline, the name of the node that a log line is from.
 speaker: ContextVar[str | None] = ContextVar("speaker", default=None)
@@ -60,6 +61,11 @@ def in_units(value: float, unit: str) -> str:
             break
         value /= 1000
     return f"{value:.3g} {prefix}{unit}"
+
+
+def in_words(inputs: list[str]) -> str:
+    more = f" and {len(inputs) - _MOST_NAMED} more" if len(inputs) > _MOST_NAMED else ""
+    return f"input{'s' * (len(inputs) > 1)} {', '.join(inputs[:_MOST_NAMED])}{more}"
 
 
 @contextmanager

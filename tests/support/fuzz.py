@@ -123,7 +123,7 @@ class Discard(Output):
 
     claim_now = claim
 
-    def publish(self, rows, *, missing_rows=0, time_ns=None, metadata=None):
+    def publish(self, rows, *, missing_rows=0, time_ns=None, metadata=None, loss_mask=None):
         assert 0 < rows <= self.rows
         assert 0 <= missing_rows <= rows
         assert time_ns is None or abs(time_ns) < 2**63

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from ipcpipe_services.net.framings import make_framing
 from ipcpipe_services.net.packet_source import PacketSource
 from ipcpipe_services.net.packets import Packets
 from ipcpipe_services.options import Options
@@ -77,7 +78,7 @@ class Collector(Output):
 
     claim_now = claim
 
-    def publish(self, rows, *, missing_rows=0, time_ns=None, metadata=None):
+    def publish(self, rows, *, missing_rows=0, time_ns=None, metadata=None, loss_mask=None):
         said = dict(missing_rows=missing_rows, time_ns=time_ns, metadata=metadata or {})
         array = self._claimed[:rows].copy()
         self.blocks.append(SimpleNamespace(array=array, offset=self._offset, **said))
@@ -113,7 +114,7 @@ class Received:
 
 def receive(packets, *, batch=256, block_rows=200, is_capture=False, output=Collector, **options):
     """As from a socket, which surveys only until the samples are known; or as from a capture."""
-    source = PacketSource(Options(**options))
+    source = PacketSource(make_framing(options.pop("framing", None)), Options(**options))
     framing = source.framing
     info = framing.describe(source.stated)
     for packet in packets:

@@ -100,7 +100,9 @@ CONTAINERS = [
 @pytest.mark.parametrize(("what", "content"), CONTAINERS, ids=[each[0] for each in CONTAINERS])
 def test_a_container_is_refused_by_name_until_raw_is_forced(read, what, content):
     for filename in ("x.raw", "x.cu8", "x.wav"):
-        with pytest.raises(Failure, match=f"{what}.*does not read.*--file-format raw"):
+        with pytest.raises(
+            Failure, match=f"{what}.*(does not read|its own samples).*--file-format raw"
+        ):
             read(content, filename, format="ru8")
     assert what in formats.recognise(content, None)[1]
     assert read(content, format="ru8", file_format="raw") == content

@@ -9,7 +9,8 @@ from ipcpipe_services.net.framings import FRAMINGS
 from ipcpipe_services.outcome import Failure
 from ipcpipe_services.source import IncompleteInput
 from tests.support.fuzz import Discard, capped, mutants
-from tests.support.packets import FLUSH, context, data, framed, receive
+from tests.support.inputs import COUNTER, SPEAD, counted, frame, heap, replay
+from tests.support.packets import FLUSH, context, data, framed, receive, write_pcap
 
 ROUNDS = 50
 COUNTED = [struct.pack("<Q", n) + bytes(16) for n in range(40)]
@@ -23,8 +24,38 @@ STREAMS = {
 }
 
 
+INPUTS = {
+    "spead": (SPEAD, [p for n in range(20) for i in (0, 1) for p in heap(n, i)]),
+    "gathered": ("spead", [p for n in range(20) for p in heap(0, n, repeats=False)]),
+    "vdif": ("vdif", [frame(n, thread) for n in range(90, 110) for thread in (0, 1)]),
+    "counter": (COUNTER, [counted(n, i) for n in range(20) for i in (0, 1)]),
+    "vita49": (
+        "vita49:stream=7+8",
+        [context(), *(data(n, stream=s) for n in range(20) for s in (7, 8))],
+    ),
+}
+
+
 def test_every_framing_is_here():
-    assert {framing.partition(":")[0] for framing, _ in STREAMS.values()} == set(FRAMINGS.table)
+    streams = [*STREAMS.values(), *INPUTS.values()]
+    assert {framing.partition(":")[0] for framing, _ in streams} == set(FRAMINGS.table)
+
+
+@pytest.mark.parametrize("kind", INPUTS)
+def test_damaged_inputs(kind, tmp_path):
+    (framing, clean), refusals = INPUTS[kind], []
+    for seed in range(ROUNDS):
+        rng, sent = random.Random(seed), list(clean)
+        for at in rng.sample(range(len(sent)), rng.choice([1, 3, len(sent) // 2])):
+            (sent[at],) = mutants([sent[at]], 1, seed=rng.random(), words=[b"VRLP"], within=64)
+        layout = "samples" if seed % 2 and kind in ("vdif", "vita49") else "packets"
+        try:
+            with capped():
+                replay(write_pcap(tmp_path / "x.pcap", sent), framing=framing, layout=layout)
+        except (Failure, IncompleteInput) as refusal:
+            refusals.append(str(refusal))
+    assert len(refusals) < 0.8 * ROUNDS
+    assert "\n" not in "".join(refusals)
 
 
 def discard(info, _):

@@ -57,7 +57,11 @@ def modules():
 def test_nothing_outside_a_plugin_knows_it_by_name_or_class(modules, name, place):
     """A message may still suggest one, and another plug-in may be its subclass."""
     plugin = pkgutil.resolve_name(place)
-    homes = (plugin.__module__, ALSO_ITS_OWN.get(name, plugin.__module__))
+    # A format of files may hold the packets of the framing with its name.
+    namesakes = [
+        each.partition(":")[0] for other, each in PLUGINS.values() if other == name != "raw"
+    ]
+    homes = (plugin.__module__, ALSO_ITS_OWN.get(name, plugin.__module__), *namesakes)
 
     def is_own(dotted):
         return any(f"{dotted}.".startswith((f"{home}.", f"{home}_")) for home in homes)

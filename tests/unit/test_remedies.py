@@ -209,7 +209,6 @@ def from_hdf5(path):
 
 # The file, its content, how its own library loads it, and its samples if we made it.
 FOREIGN = [
-    ("x.vdif", Path(real.SAMPLE_VDIF).read_bytes, telescope(format="vdif"), None),
     ("x.raw", Path(real.SAMPLE_PUPPI).read_bytes, telescope(format="guppi"), None),
     ("x.m4", Path(real.SAMPLE_MARK4).read_bytes, telescope(format="mark4", decade=2010), None),
     (

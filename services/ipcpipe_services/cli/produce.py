@@ -61,6 +61,13 @@ def produce(
         float | None, options.seconds("Send a slow input's partial block. By default 0.1.")
     ] = None,
     framing: about.Framing = None,
+    layout: Annotated[
+        Literal["samples", "packets"] | None,
+        typer.Option(help="Inputs as channels, or each payload whole, which needs no copy."),
+    ] = None,
+    cpus: Annotated[
+        str | None, typer.Option(metavar="N,N-N", help="UDP: a core for each socket's thread.")
+    ] = None,
     idle_timeout: Annotated[
         float | None, options.seconds("A socket: end after this silence.")
     ] = None,
@@ -72,7 +79,7 @@ def produce(
     ] = None,
     reorder_window: Annotated[
         int | None,
-        typer.Option(min=1, max=4096, help="Repair packets this far out of order. By default 64."),
+        typer.Option(min=1, max=65536, help="Repair packets this far out of order. By default 64."),
     ] = None,
     socket_bytes: Annotated[
         int | None, options.size("UDP: the buffer to ask for. By default 128MiB.")

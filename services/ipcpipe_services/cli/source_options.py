@@ -29,12 +29,13 @@ def _by_lines(context: typer.Context, option: typer.CallbackParam, values: Any) 
 
 
 def one_source(sources: list[str]) -> str:
-    if len(sources) > 1:
+    """Several UDP addresses are one source."""
+    if len(sources) > 1 and not all(each.startswith("udp://") for each in sources):
         raise BadUsage(
-            f"--source was given {len(sources)} times, and one command reads one source. Run a "
-            "command for each."
+            f"--source was given {len(sources)} times, and only UDP addresses can share a ring. "
+            "Run a command for each."
         )
-    return sources[0]
+    return " ".join(sources)
 
 
 def _parse_frequency(text: Any) -> float:

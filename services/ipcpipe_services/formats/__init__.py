@@ -25,6 +25,7 @@ FORMATS = Registry(
         "pcap": f"{__name__}.pcap:Pcap",
         "dada": f"{__name__}.dada:Dada",
         "filterbank": f"{__name__}.filterbank:Filterbank",
+        "vdif": f"{__name__}.vdif:Vdif",
         "raw": f"{__name__}.raw:Raw",
     },
 )

@@ -77,7 +77,6 @@ _SIGNATURES = (
 )
 # For what has no signature, or may be too short to show it.
 _SUFFIXES = {
-    ".vdif": ("VDIF", _TO_NPY),
     ".m5b": ("Mark 5B", _TO_NPY),
     ".m4": ("Mark 4", _TO_NPY),
     ".vrt": ("VITA-49 packets", _TO_NPY),
@@ -108,8 +107,6 @@ def container_of(head: bytes, path: Path | None) -> Container | None:
             return Container(what, remedy)
     if head[20:24] in (b"\x10\0\0\0", b"\x18\0\0\0") and head[28:32] == _crc(head[:28]):
         return Container("an SDRangel .sdriq file", _TO_NPY)
-    if _is_vdif(head, 0) or _is_vdif(head, 8):  # Saved from UDP, a frame follows its number.
-        return Container("a VDIF file", _TO_NPY)
     if path and (named := _SUFFIXES.get(path.suffix.lower())):
         return Container(f"named as {named[0]}", named[1])
     return None
@@ -118,6 +115,10 @@ def container_of(head: bytes, path: Path | None) -> Container | None:
 def bytes_to_tell(head: bytes) -> int:
     """How much of a stream that starts with `head` shows whether it is bare samples."""
     return max(_SIGNATURE_BYTES, *(_vdif_frame_bytes(head, at) + 48 for at in (0, 8)))
+
+
+def is_vdif(head: bytes) -> bool:
+    return _is_vdif(head, 0) or _is_vdif(head, 8)  # Saved from UDP, a frame follows its number.
 
 
 def _crc(data: bytes) -> bytes:

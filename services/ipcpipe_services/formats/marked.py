@@ -7,7 +7,7 @@ from typing import Any
 
 from ..outcome import Summary
 from ..samples import MAX_BLOCK_METADATA_BYTES, RESTARTED
-from ..source import Output, Relay, Rows, Source
+from ..source import LossMask, Output, Relay, Rows, Source
 from ..terminal import log
 from ..timestamps import parse_time
 from .marks import Mark, marks_path, read_marks
@@ -85,6 +85,7 @@ class _Marking(Relay):
         missing_rows: int = 0,
         time_ns: int | None = None,
         metadata: dict[str, Any] | None = None,
+        loss_mask: LossMask | None = None,
     ) -> None:
         metadata = (metadata or {}) | self._tuning
         for mark in self._covering if rows else ():
@@ -106,7 +107,9 @@ class _Marking(Relay):
                 metadata.pop("missing", None)
         self._row += rows
         self._covering = [mark for mark in self._covering if mark.row + mark.rows > self._row]
-        self._output.publish(rows, missing_rows=missing_rows, time_ns=time_ns, metadata=metadata)
+        self._output.publish(
+            rows, missing_rows=missing_rows, time_ns=time_ns, metadata=metadata, loss_mask=loss_mask
+        )
 
 
 def _json_bytes(metadata: dict[str, Any]) -> int:

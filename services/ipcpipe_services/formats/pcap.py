@@ -22,7 +22,10 @@ class Pcap(Format):
         return "a packet capture" if is_capture(head) else None
 
     def open(self, path: Path, options: Options, stop: Stop) -> Source:
-        from ..net.capture_source import CaptureSource  # It imports dpkt, which is slow.
+        from ..net.capture_aligned import AlignedCapture  # These import dpkt, which is slow.
+        from ..net.capture_source import CaptureSource
+        from ..net.framings import make_framing
+        from ..net.opening import PacketOptions, needs_aligning
 
         with path.open("rb") as file:
             if not is_capture(file.read(4)):
@@ -30,4 +33,7 @@ class Pcap(Format):
                     f"{path} does not start as a capture does. Save it with `tcpdump -w FILE`, "
                     "and not from what tcpdump prints."
                 )
-        return CaptureSource(path, options, stop, self._repeats)
+        given = options.take(PacketOptions)
+        framing = make_framing(given.framing)
+        kind = AlignedCapture if needs_aligning(framing, options, 1) else CaptureSource
+        return kind(path, framing, given.port, options, stop, self._repeats)

@@ -3,6 +3,7 @@
 import errno
 import ipaddress
 import os
+import re
 import socket
 import struct
 from dataclasses import dataclass
@@ -11,7 +12,13 @@ from urllib.parse import parse_qsl, urlsplit
 
 from ..outcome import BadUsage, Failure
 
+MAX_SOCKETS = 64
 _IP_MULTICAST_ALL = 49
+# The groups are written as FIRST+MORE, as MeerKAT does, or as FIRST-LAST.
+_RANGES = re.compile(
+    r"udp://(?:(?P<group>[0-9.]+)(?:\+(?P<more>[0-9]{1,5})|-(?P<last>[0-9.]+))|(?P<host>.*))"
+    r":(?P<port>[0-9]{1,5})(?:-(?P<last_port>[0-9]{1,5}))?(?P<query>\?.*)?"
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,20 @@ class Address:
         if family == socket.AF_INET6 and interface:
             sockaddr = (*sockaddr[:3], interface)  # type: ignore[assignment]
         return cls(text, family, sockaddr, interface)
+
+    @classmethod
+    def parse_several(cls, text: str) -> "list[Address]":
+        """Apart by spaces. Each may have a range of ports, or of IPv4 multicast groups."""
+        texts = [each for word in text.split() or [text] for each in _spelt_out(word)]
+        if len(texts) > MAX_SOCKETS:
+            raise BadUsage(
+                f"that is over {MAX_SOCKETS} sockets. Share them among several producers."
+            )
+        addresses = list(map(cls.parse, texts))
+        places = [(each.sockaddr, each.interface) for each in addresses if each.sockaddr[1]]
+        if len(set(places)) < len(places):
+            raise BadUsage(f"{text} has one address twice. Give each once.")
+        return addresses
 
     def __str__(self) -> str:
         return self.text
@@ -87,3 +108,29 @@ class Address:
                 # Before Linux 5.7. An IPv4 group keeps to its interface all the same.
                 if self._group is None or self.family != socket.AF_INET:
                     raise OSError(errno.EPERM, "?interface= needs Linux 5.7, or root") from None
+
+
+def _spelt_out(text: str) -> list[str]:
+    found = _RANGES.fullmatch(text)
+    if found is None or not (found["group"] or found["last_port"]):
+        return [text]
+    hosts, ports = (
+        [found["host"]],
+        range(int(found["port"]), int(found["last_port"] or found["port"]) + 1),
+    )
+    try:
+        if found["group"]:
+            first, last = ipaddress.IPv4Address(found["group"]), found["last"]
+            if last and "." not in last:
+                last = f"{found['group'].rpartition('.')[0]}.{last}"
+            more = int(ipaddress.IPv4Address(last)) - int(first) if last else int(found["more"])
+            hosts = [str(first + n) for n in range(min(more, MAX_SOCKETS) + 1)]
+    except ValueError:
+        hosts = []
+    if not hosts or not ports:
+        raise BadUsage(
+            f"{text!r} is not a range of addresses. Write it like udp://0.0.0.0:5000-5003 or "
+            "udp://239.1.2.0+3:7148."
+        )
+    query = found["query"] or ""
+    return [f"udp://{host}:{port}{query}" for host in hosts for port in ports[: MAX_SOCKETS + 1]]

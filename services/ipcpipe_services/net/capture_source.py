@@ -22,14 +22,22 @@ from .receiver import BATCH
 class CaptureSource(PacketSource):
     default_readers = 1
 
-    def __init__(self, path: Path, options: Options, stop: Stop, repeats: str) -> None:
-        super().__init__(options)
+    def __init__(
+        self,
+        path: Path,
+        framing: Framing,
+        port: int | None,
+        options: Options,
+        stop: Stop,
+        repeats: str,
+    ) -> None:
+        super().__init__(framing, options)
         options.refuse_the_rest(str(path))
         self.framing.describe(self.stated)  # Bad usage is refused before the long look.
         # A packet with the same counter again holds no new samples.
         drop_repeats = repeats == "drop" or (repeats == "auto" and self.framing.is_numbered)
-        self._capture = Capture(path, self.port, stop, drop_repeats=drop_repeats)
-        self._survey = survey = _Survey(self._capture, self.framing)
+        self._capture = Capture(path, port, stop, drop_repeats=drop_repeats)
+        self._survey = survey = CaptureSurvey(self._capture, self.framing)
         survey.check()
         self.framing.end_survey(str(path))
         info = self.framing.describe(self.stated)
@@ -78,7 +86,7 @@ class CaptureSource(PacketSource):
         return super().summary() | found
 
 
-class _Survey:
+class CaptureSurvey:
     """The first reading."""
 
     def __init__(self, capture: Capture, framing: Framing) -> None:
@@ -109,9 +117,9 @@ class _Survey:
             framing.survey(each.payload)
         self.copies = capture.copies
 
-    def check(self) -> None:
+    def check(self, *, may_have_several_ports: bool = False) -> None:
         path, ports = self._path, self.ports
-        if len(ports) > 1:
+        if len(ports) > 1 and not may_have_several_ports:
             busiest = ", ".join(f"{count} to {port}" for port, count in ports.most_common(5))
             raise Failure(f"{path} has packets for several ports: {busiest}. Choose with --port.")
         if self.broken > (2 if ports else 0) and not self._mended:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from ..options import Options, SampleOptions
 from ..outcome import Summary
 from ..source import IncompleteInput, Output, Source
-from .framings import make_framing
+from .framings.base import Framing
 from .ingest import FramedIngest
 from .open_block import OpenBlock
 from .packet_counters import PacketCounters
@@ -17,21 +17,13 @@ Ingest = RawIngest | FramedIngest
 
 
 @dataclass(frozen=True)
-class _PacketOptions:
-    framing: str | None = None
-    port: int | None = None
-
-
-@dataclass(frozen=True)
 class _OrderOptions:
     reorder_window: int = 64
 
 
 class PacketSource(Source):
-    def __init__(self, options: Options) -> None:
-        given = options.take(_PacketOptions)
-        self.stated, self.port = options.take(SampleOptions), given.port
-        self.framing = make_framing(given.framing)
+    def __init__(self, framing: Framing, options: Options) -> None:
+        self.stated, self.framing = options.take(SampleOptions), framing
         self.counts = PacketCounters()
         self._window = options.take(_OrderOptions).reorder_window if self.framing.is_numbered else 0
 

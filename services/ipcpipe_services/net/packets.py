@@ -1,6 +1,6 @@
 """Datagrams that arrived together."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -33,6 +33,20 @@ class Landing:
     header_bytes: int
     payloads: Bytes
 
+    def bring_back(self, data: Bytes) -> None:
+        start, payloads = self.header_bytes, self.payloads[: len(data)]
+        data[:, start : start + payloads.shape[1]] = payloads
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """The same, where each payload has a place of its own. At address 0, it stays in its row."""
+
+    header_bytes: int
+    addresses: NDArray[np.int64]
+    sizes: NDArray[np.int64] | np.int64
+    bring_back: Callable[[Bytes], None]
+
 
 @dataclass
 class Packets:
@@ -43,7 +57,9 @@ class Packets:
 
     data: Bytes
     lengths: NDArray[np.int64]
-    landing: Landing | None = None
+    landing: Landing | Scatter | None = None
+    senders: NDArray[np.uint64] | None = None  # A number for each one's address.
+    socket: int = 0
 
     @classmethod
     def of(cls, packets: list[bytes]) -> "Packets":
@@ -75,6 +91,19 @@ class Packets:
             return np.zeros(len(self), dtype)
         return self.data[:, offset:end].view(dtype)[:, 0]
 
+    def head(self, nbytes: int) -> Bytes:
+        """The first bytes of each."""
+        if self.landing is not None and nbytes > self.landing.header_bytes:
+            self.make_whole()
+        short = nbytes - self.data.shape[1]
+        return np.pad(self.data, ((0, 0), (0, short))) if short > 0 else self.data[:, :nbytes]
+
+    def copy(self) -> "Packets":
+        self.make_whole()
+        data = self.data[:, : max(SHORTEST_ROW, int(self.lengths.max()))].copy()
+        senders = None if self.senders is None else self.senders.copy()
+        return Packets(data, self.lengths.copy(), None, senders, self.socket)
+
     def packet(self, index: int) -> bytes:
         """One whole datagram. This is slow, so keep it for rare ones."""
         self.make_whole()
@@ -87,6 +116,5 @@ class Packets:
     def make_whole(self) -> None:
         """The guess was wrong: bring the payloads back to their headers."""
         if self.landing is not None:
-            start, payloads = self.landing.header_bytes, self.landing.payloads[: len(self.data)]
-            self.data[:, start : start + payloads.shape[1]] = payloads
+            self.landing.bring_back(self.data)
             self.landing = None

@@ -17,18 +17,20 @@ from .packets import Landing, Packets
 
 BATCH = 256
 DEFAULT_SOCKET_BYTES = 128 << 20
-_ROW_BYTES = (1 << 16) + 64  # Any datagram fits, and the headers do not share a cache set.
+ROW_BYTES = (1 << 16) + 64  # Any datagram fits, and the headers do not share a cache set.
 _SO_RCVBUFFORCE, _SO_MEMINFO = 33, 55
 _MEMINFO = struct.Struct("9I")  # The last is the count of drops.
 
 # struct mmsghdr, in 64-bit words, and each message's three iovecs.
 _MESSAGE_WORDS, _IOV, _IOV_COUNT, _LENGTH = 8, 2, 3, 7
-_HEAD, _PAYLOAD, _REST = range(3)
+HEAD, PAYLOAD, REST = range(3)
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Receiver:
+    most_at_once = BATCH
+
     def __init__(self, address: Address, buffer_bytes: int) -> None:
         self._socket = socket.socket(address.family, socket.SOCK_DGRAM)
         try:
@@ -44,11 +46,11 @@ class Receiver:
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
         self._drops = 0
-        self._rows = np.zeros((BATCH, _ROW_BYTES), np.uint8)
-        self._steps = np.arange(BATCH, dtype=np.int64)
-        self._iovecs = np.zeros((BATCH, 3, 2), np.int64)
-        self._iovecs[:, _HEAD, 0] = self._rows.ctypes.data + self._steps * _ROW_BYTES
-        self._messages = np.zeros((BATCH, _MESSAGE_WORDS), np.int64)
+        self._rows = np.zeros((self.most_at_once, ROW_BYTES), np.uint8)
+        self._steps = np.arange(self.most_at_once, dtype=np.int64)
+        self._iovecs = np.zeros((self.most_at_once, 3, 2), np.int64)
+        self._iovecs[:, HEAD, 0] = self._rows.ctypes.data + self._steps * ROW_BYTES
+        self._messages = np.zeros((self.most_at_once, _MESSAGE_WORDS), np.int64)
         self._messages[:, _IOV] = self._iovecs.ctypes.data + self._steps * self._iovecs[0].nbytes
         self._messages_at = ctypes.c_void_p(self._messages.ctypes.data)
         self._split: tuple[int, int] | None = None
@@ -59,6 +61,7 @@ class Receiver:
         except PermissionError:
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, wanted)
         granted = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) // 2
+        self.buffer_bytes = granted
         if granted < wanted:
             log.warning(
                 "the socket buffer is %d bytes, not the %d asked for, so a burst may overflow it. "
@@ -75,11 +78,11 @@ class Receiver:
         """What is waiting, if anything. The batch is valid until the next call."""
         if landing is None:
             count = BATCH
-            self._split_at(_ROW_BYTES, 0)
+            self._split_at(ROW_BYTES, 0)
         else:
             count, payload_bytes = min(BATCH, len(landing.payloads)), landing.payloads.shape[1]
             self._split_at(landing.header_bytes, payload_bytes)
-            self._iovecs[:, _PAYLOAD, 0] = landing.payloads.ctypes.data + self._payload_offsets
+            self._iovecs[:, PAYLOAD, 0] = landing.payloads.ctypes.data + self._payload_offsets
         lengths = self._receive_messages(count)
         return None if lengths is None else Packets(self._rows[: len(lengths)], lengths, landing)
 
@@ -99,8 +102,8 @@ class Receiver:
             return
         self._split = (header_bytes, payload_bytes)
         used = header_bytes + payload_bytes
-        self._iovecs[:, :, 1] = header_bytes, payload_bytes, _ROW_BYTES - used
-        self._iovecs[:, _REST, 0] = self._iovecs[:, _HEAD, 0] + used
+        self._iovecs[:, :, 1] = header_bytes, payload_bytes, ROW_BYTES - used
+        self._iovecs[:, REST, 0] = self._iovecs[:, HEAD, 0] + used
         self._messages[:, _IOV_COUNT] = 3 if payload_bytes else 1
         self._payload_offsets = self._steps * payload_bytes
 

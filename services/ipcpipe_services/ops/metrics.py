@@ -11,7 +11,7 @@ import ipcpipe
 from ..outcome import Failure, Outcome, Summary
 from ..stopping import Stop
 from ..terminal import log
-from .watch import look_at
+from .watch import input_labels, look_at
 
 Family = type[CounterMetricFamily] | type[GaugeMetricFamily]
 
@@ -83,6 +83,21 @@ class RingCollector(Collector):
                 for counter, value in ring["counters"].items():
                     counters.add_metric([ring["name"], counter], value)
             yield counters
+        yield from _of_the_inputs(rings)
+
+
+def _of_the_inputs(rings: list[Summary]) -> tuple[Metric, Metric]:
+    text = "The writer's own counters, for each input."
+    events = CounterMetricFamily("ipcpipe_input_events", text, labels=["ring", "input", "counter"])
+    text = "1 while an input's rows are zeros for this reason."
+    absent = GaugeMetricFamily("ipcpipe_input_absent", text, labels=["ring", "input", "reason"])
+    for ring in rings:
+        labels = input_labels(ring)
+        for name, values in ring["input_counters"].items():
+            metric = absent if name.startswith("is_") else events
+            for label, value in zip(labels, values, strict=True):
+                metric.add_metric([ring["name"], label, name.removeprefix("is_")], value)
+    return events, absent
 
 
 def serve(name: str | None, host: str, port: int, old_names: bool, stop: Stop) -> Outcome:

@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import asdict
+from itertools import compress
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -13,7 +14,7 @@ import ipcpipe
 
 from ..outcome import Failure, Outcome, Summary
 from ..stopping import Stop
-from ..terminal import in_units, printable
+from ..terminal import in_units, in_words, printable
 from .rates import RateMeter
 
 _SAMPLE_SECONDS = 0.2
@@ -36,6 +37,25 @@ def look_at(name: str | None) -> list[Summary]:
         if ring["state"] != "absent" or name is not None:
             rings.append(ring)
     return rings
+
+
+def input_labels(ring: Summary) -> list[str]:
+    """From its metadata, if that names each input. Otherwise they are numbered."""
+    count, named = (
+        len(next(iter(ring["input_counters"].values()), ())),
+        ring["metadata"].get("inputs"),
+    )
+    is_usable = isinstance(named, list) and len(set(map(str, named))) == len(named) == count
+    return list(map(str, named if is_usable else range(count)))
+
+
+def absent_inputs(ring: Summary) -> dict[str, list[str]]:
+    """By the reason: the writer keeps a counter such as `is_silent` for each."""
+    return {
+        name.removeprefix("is_"): list(compress(input_labels(ring), values))
+        for name, values in ring["input_counters"].items()
+        if name.startswith("is_") and any(values)
+    }
 
 
 class Watcher:
@@ -146,6 +166,8 @@ def _ring_lines(ring: Summary) -> list[Text]:
         Text(printable(f"  field {field['name']}: {field['dtype']} {field['shape'] or ''}"))
         for field in ring["fields"]
     ]
+    for condition, labels in absent_inputs(ring).items():
+        lines.append(Text(printable(f"  {condition}: {in_words(labels)}"), "bold red"))
     if counted := [f"{key} {value:,}" for key, value in ring["counters"].items() if value]:
         lines.append(Text(printable("  " + "  ".join(counted))))
     return lines

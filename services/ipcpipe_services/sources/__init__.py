@@ -17,7 +17,7 @@ from .signals import Pattern, Tone
 
 _SIGNALS = {"tone": Tone, "pattern": Pattern}
 _SCHEMES = {
-    "udp": "ipcpipe_services.net.udp_source:UdpSource",
+    "udp": "ipcpipe_services.net.opening:open_sockets",
     "zmq": f"{__name__}.gnuradio:open_sink",
     "rtl_tcp": f"{__name__}.rtl_tcp:RtlTcp",
 }

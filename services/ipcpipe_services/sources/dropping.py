@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..samples import RESTARTED, StreamInfo
-from ..source import Output, Relay, Rows
+from ..source import LossMask, Output, Relay, Rows
 from ..terminal import log
 
 _REPORT_SECONDS = 10.0
@@ -37,6 +37,7 @@ class Dropping(Relay):
         missing_rows: int = 0,
         time_ns: int | None = None,
         metadata: dict[str, Any] | None = None,
+        loss_mask: LossMask | None = None,
     ) -> None:
         filled, self._claimed = self._claimed, None
         if self._dropped_a_restart:
@@ -48,7 +49,9 @@ class Dropping(Relay):
                 return
             slot[:rows] = self._spare[:rows]
         self._dropped_a_restart = False
-        self._output.publish(rows, missing_rows=missing_rows, time_ns=time_ns, metadata=metadata)
+        self._output.publish(
+            rows, missing_rows=missing_rows, time_ns=time_ns, metadata=metadata, loss_mask=loss_mask
+        )
 
 
 class LoggingDrops(Relay):

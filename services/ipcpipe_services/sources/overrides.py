@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from ..outcome import Failure, Summary
 from ..samples import AFTER_PAUSE, RESTARTED, StreamInfo
-from ..source import Output, Relay, Source
+from ..source import LossMask, Output, Relay, Rows, Source
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,9 @@ class Overridden(Source):
 
     def run(self, output: Output) -> None:
         self._source.run(_Relabelling(output, self._source.info, self._overrides))
+
+    def claims_for(self, block_rows: int) -> int:
+        return self._source.claims_for(block_rows)
 
     def summary(self) -> Summary:
         return self._source.summary()
@@ -46,6 +49,12 @@ class _Relabelling(Relay):
         if overrides.start_time is not None:
             self._clock = _ShiftedClock(overrides.start_time, info.sample_rate)
 
+    def claim_ahead(self) -> Rows | None:
+        return self._output.claim_ahead()
+
+    def give_back(self) -> None:
+        self._output.give_back()
+
     def skip(self, rows: int) -> None:
         if self._clock is not None:
             self._clock.count(rows)
@@ -58,6 +67,7 @@ class _Relabelling(Relay):
         missing_rows: int = 0,
         time_ns: int | None = None,
         metadata: dict[str, Any] | None = None,
+        loss_mask: LossMask | None = None,
     ) -> None:
         metadata = dict(metadata or {})
         if self._frequency is not None and isinstance(metadata.get("frequency"), int | float):
@@ -68,7 +78,9 @@ class _Relabelling(Relay):
         if self._clock is not None:
             time_ns = self._clock.time_of(rows, time_ns, metadata)
             self._clock.count(rows)
-        super().publish(rows, missing_rows=missing_rows, time_ns=time_ns, metadata=metadata)
+        super().publish(
+            rows, missing_rows=missing_rows, time_ns=time_ns, metadata=metadata, loss_mask=loss_mask
+        )
 
 
 class _ShiftedClock:

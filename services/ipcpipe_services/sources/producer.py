@@ -19,6 +19,7 @@ from . import open_source
 from .paced_writer import PacedWriter
 
 _DEFAULT_BLOCK_BYTES = 1 << 20
+_MOST_MASK_ENTRIES = 1 << 20  # The ring's own limit.
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,14 @@ def produce(ring: str, source: Source, options: ProducerOptions, stop: Stop, nod
             _wait_for_readers(writer, source, options, node, stop)
             started = time.monotonic()
             blocks = options.blocks and max(0, options.blocks - node.progress.blocks)
+            claims = _claims(source, writer.shape[0], options)
             output = PacedWriter(
-                writer, stop, blocks, options.bytes_per_second, is_restarted=writer.offset > 0
+                writer,
+                stop,
+                blocks,
+                options.bytes_per_second,
+                claims=claims,
+                is_restarted=writer.offset > 0,
             )
             with nullcontext() if node.is_in_a_pipeline else progress(writer):
                 try:
@@ -108,14 +115,19 @@ def _wait_for_readers(
 
 def _create(ring: str, source: Source, options: ProducerOptions, offset: int) -> ipcpipe.Writer:
     info = source.info
-    rows = (options.block_bytes or max(_DEFAULT_BLOCK_BYTES, info.row_bytes)) // info.row_bytes
+    least = info.row_bytes * info.packet_rows
+    rows = (options.block_bytes or max(_DEFAULT_BLOCK_BYTES, least)) // info.row_bytes
     if source.block_rows and not options.block_bytes:
         rows = source.block_rows
-    if not rows:
+    packet_times = rows // info.packet_rows
+    if not packet_times:
+        unit = "row" if info.packet_rows == 1 else "packet of each input"
         raise BadUsage(
-            f"--block-bytes {options.block_bytes} is less than one row. Give {info.row_bytes} "
-            "or more."
+            f"--block-bytes {options.block_bytes} is less than one {unit}. Give {least} or more."
         )
+    if info.inputs:
+        packet_times = min(packet_times, _MOST_MASK_ENTRIES // len(info.inputs))
+    rows = packet_times * info.packet_rows
     try:
         return ipcpipe.create(
             ring,
@@ -124,10 +136,17 @@ def _create(ring: str, source: Source, options: ProducerOptions, offset: int) ->
             slots=options.slots,
             metadata=info.metadata,
             device=options.device,
+            claims=_claims(source, rows, options),
+            loss_mask_shape=(packet_times, len(info.inputs)) if info.inputs else None,
             offset=offset,
         )
     except ValueError as error:
         raise BadUsage(str(error)) from None
+
+
+def _claims(source: Source, block_rows: int, options: ProducerOptions) -> int:
+    claims = source.claims_for(block_rows)
+    return min(claims, options.slots or claims)
 
 
 def _close(writer: ipcpipe.Writer, node: Node, stop: Stop, drain_timeout: float) -> None:

@@ -12,7 +12,7 @@ from ..formats.template import Template
 from ..options import Options
 from ..outcome import Failure, Summary
 from ..samples import RESTARTED, StreamInfo
-from ..source import Output, Relay, Source
+from ..source import LossMask, Output, Relay, Source
 from ..stopping import Stop
 from ..terminal import log
 
@@ -100,6 +100,7 @@ class _Joining(Relay):
         missing_rows: int = 0,
         time_ns: int | None = None,
         metadata: dict[str, Any] | None = None,
+        loss_mask: LossMask | None = None,
     ) -> None:
         metadata = dict(metadata or {})
         if self._file_frequency not in (None, self._frequency):
@@ -113,7 +114,9 @@ class _Joining(Relay):
                 metadata[RESTARTED] = True
             self._starting, self._last_time, self._rows_since = None, time_ns, rows
             self._file_rows += rows
-        super().publish(rows, missing_rows=missing_rows, time_ns=time_ns, metadata=metadata)
+        super().publish(
+            rows, missing_rows=missing_rows, time_ns=time_ns, metadata=metadata, loss_mask=loss_mask
+        )
 
     def _is_break(self, time_ns: int | None) -> bool:
         if not self._follows or None in (time_ns, self._last_time) or self._row_ns is None:

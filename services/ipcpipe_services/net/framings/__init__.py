@@ -12,6 +12,8 @@ FRAMINGS = Registry(
         "counter": f"{__name__}.counter:Counter",
         "gnuradio": f"{__name__}.gnuradio:GnuRadio",
         "vita49": f"{__name__}.vita49:Vita49",
+        "spead": f"{__name__}.spead:Spead",
+        "vdif": f"{__name__}.vdif:Vdif",
     },
 )
 

@@ -1,6 +1,7 @@
 """VITA-49 and DIFI: one stream's signal data packets, as its context packets describe them."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -11,7 +12,9 @@ from ...samples import TIME_JITTER, SampleFormat, StreamInfo
 from ...source import IncompleteInput
 from ...terminal import log
 from ..packets import Bytes, Mask, Packets, every
-from .base import Headers
+from .base import Framing, Headers
+from .ids import parse_ids
+from .vita49_inputs import Vita49Inputs
 from .vita49_layout import CONTEXT, FRAME_MAGIC, NO_ID, Context, Layout, Usual, packets_in
 from .vita49_order import Order
 from .vita49_sending import Vita49Sending
@@ -29,14 +32,15 @@ class Vita49(Vita49Sending):
     sizes_vary = True
 
     def __init__(
-        self, stream: int | None = None, context: Literal["use", "ignore"] = "use"
+        self, stream: str | None = None, context: Literal["use", "ignore"] = "use"
     ) -> None:
-        if stream is not None and not 0 <= stream < 2**32:
-            raise ValueError("a stream ID is from 0 to 0xffffffff")
+        self.inputs = None if stream is None else parse_ids(stream, "stream", 2**32)
+        self.is_aligned = len(self.inputs or ()) > 1
         if context not in ("use", "ignore"):
             raise ValueError("context is use or ignore")
-        super().__init__(stream or 0)
-        self._streams, self._uses_context = Streams(stream), context == "use"
+        chosen = self.inputs[0] if self.inputs else None
+        super().__init__(chosen or 0)
+        self._streams, self.uses_context = Streams(chosen), context == "use"
         self._longest = 0  # Of the data packets surveyed.
         self._stated = SampleOptions()
         self._described = self._context = Context()
@@ -47,6 +51,13 @@ class Vita49(Vita49Sending):
         self._fitting = self._misfits = 0
         self._is_relearning = False
 
+    def for_alignment(self, keeps_packets: bool) -> Framing:
+        return Vita49Inputs(self.inputs, partial(_for_one_stream, self.uses_context))
+
+    @property
+    def context(self) -> Context:
+        return self._streams.context_of(self._streams.first)
+
     # Before the ring is made.
 
     def survey(self, packet: bytes) -> None:
@@ -56,7 +67,7 @@ class Vita49(Vita49Sending):
             if layout.kind < CONTEXT:
                 self._streams.note_data(layout.stream_of(each), layout)
                 self._longest = max(self._longest, len(each))
-            elif layout.kind == CONTEXT and self._uses_context:
+            elif layout.kind == CONTEXT and self.uses_context:
                 self._streams.note_context(layout.stream_of(each), Context.of(each, layout))
 
     def end_survey(self, capture: str) -> None:
@@ -84,7 +95,7 @@ class Vita49(Vita49Sending):
         self._check_format(context)
         name, rate = name or context.datatype, stated.sample_rate or context.sample_rate
         if name is None or rate is None:
-            if not self._uses_context:
+            if not self.uses_context:
                 raise BadUsage("with context=ignore, give both --format and --sample-rate.")
             return None
         self._streams.ours, self._rate, self._is_packed = stream, rate, name == _PACKED
@@ -191,10 +202,10 @@ class Vita49(Vita49Sending):
             spread = np.zeros((2, count), np.uint64)
             spread[0, ours[: len(counters)]], spread[1, ours[: len(counters)]] = counters, steps
             counters, steps = spread
-        stops = self._stops(packets, layout)[:count] if stop is None else stop
+        stops = self.stops(packets, layout)[:count] if stop is None else stop
         return Headers(counters, layout.nbytes, stops, steps=steps, restarted=restarted)
 
-    def _stops(self, packets: Packets, layout: Layout) -> np.ndarray:
+    def stops(self, packets: Packets, layout: Layout) -> np.ndarray:
         stops: np.ndarray = packets.lengths - (packets.field(0, "u1") & 4)  # Less any trailer.
         if layout.has_class:
             stops -= packets.field(layout.class_at, "u1") >> 6  # Whole bytes of pad bits.
@@ -221,7 +232,7 @@ class Vita49(Vita49Sending):
         self._fitting, self._is_relearning = 0, False
         self._model = (layout, Order(packet, layout, self._rate))
         alone = Packets.of([packet])
-        self._usual = Usual(packet, layout, int(self._stops(alone, layout)[0]))
+        self._usual = Usual(packet, layout, int(self.stops(alone, layout)[0]))
         headers = self._read_data(alone, slice(None), 1)
         headers.news = news
         return headers
@@ -233,7 +244,7 @@ class Vita49(Vita49Sending):
             return headers
         if self._model is not None:
             self._model[1].note_context(packet)
-        if layout.kind == CONTEXT and self._uses_context:
+        if layout.kind == CONTEXT and self.uses_context:
             stream, said = layout.stream_of(packet), Context.of(packet, layout)
             known.note_context(stream, said)
             if stream == known.context_id(known.ours):
@@ -277,6 +288,10 @@ class Vita49(Vita49Sending):
         first, middle, last = triples[..., 0], triples[..., 1], triples[..., 2]
         pairs = np.stack([first << 8 | middle, middle << 12 | last << 4], axis=-1)
         return np.reshape(pairs.view(np.int16) >> 4, (len(payloads), -1)).view(np.uint8)
+
+
+def _for_one_stream(uses_context: bool, stream: int | None) -> Vita49:
+    return Vita49(None if stream is None else str(stream), "use" if uses_context else "ignore")
 
 
 def _no_data(count: int) -> Headers:

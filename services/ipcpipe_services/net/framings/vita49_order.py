@@ -71,6 +71,13 @@ class Order:
         self._last_second = int(seconds[count - 1])
         return counters[:count], steps[:count], restarted
 
+    def stamps_of(self, packets: Packets, ours: Numbers | slice) -> Numbers:
+        """For packets that are placed by nothing else."""
+        layout = self._layout
+        seconds = packets.field(layout.seconds_at, ">u4")[ours].astype(np.uint64)
+        self._last_second = int(seconds[len(seconds) // 2])
+        return self._stamps(layout, seconds, packets.field(layout.fraction_at, ">u8")[ours])
+
     def counter_of_context(self, packet: bytes, layout: Layout) -> int | None:
         """When it takes effect, if its timestamp is as fine as the data's."""
         same_kinds = not (layout.word ^ self._layout.word) >> 20 & 15
