@@ -13,17 +13,13 @@ from ..net.receiver import DEFAULT_SOCKET_BYTES
 from ..outcome import Failure, Outcome, Summary, describe
 from ..stopping import Stop
 from ..terminal import in_units, printable
-from . import driver
+from . import driver, ingest_limits
 from .demo import demo
+from .problem import Problem
 
 _ROOMY_SHM_BYTES = 512 << 20
 _INODES_OF_A_RING = 66
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
-
-
-class Problem(Exception):
-    def __init__(self, finding: str, remedy: str, *, fatal: bool = False) -> None:
-        self.finding, self.remedy, self.fatal = finding, remedy, fatal
 
 
 def doctor(device: str, stop: Stop) -> Outcome:
@@ -35,6 +31,8 @@ def doctor(device: str, stop: Stop) -> Outcome:
     checks |= {
         "/dev/shm": _shared_memory,
         "socket buffer": _socket_buffer,
+        "MTU": ingest_limits.mtu,
+        "NUMA": lambda: ingest_limits.numa(uses_gpu=device != "cpu"),
         "exchange": lambda: _exchange(device, stop),
     }
     results = [_run(name, check) for name, check in checks.items() if not stop.requested]
