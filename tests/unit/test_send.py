@@ -8,6 +8,7 @@ import pytest
 
 from ipcpipe_services.net.address import Address
 from ipcpipe_services.net.framings import make_framing
+from ipcpipe_services.net.framings.packing import Wrapping
 from ipcpipe_services.net.sender import Plan, send
 from ipcpipe_services.options import Options
 from ipcpipe_services.outcome import BadUsage, Failure
@@ -30,7 +31,7 @@ def sent():
 
         def run(source, framing, size=16, packets=None):
             with closing(source):
-                plan = Plan(address, make_framing(framing), size, packets, None)
+                plan = Plan([address], make_framing(framing), Wrapping(size), packets)
                 summary = send(source, plan, Stop()).summary
             return [udp.recv(2**16) for _ in range(summary["packets"])], summary
 
@@ -89,7 +90,7 @@ def test_vita49_is_stamped_with_the_samples_own_time(sent, file):
 
 
 def test_a_time_that_vita49_cannot_hold_sends_nothing(file):
-    plan = Plan(Address.parse("udp://127.0.0.1:0"), make_framing("vita49"), 16, None, None)
+    plan = Plan([Address.parse("udp://127.0.0.1:0")], make_framing("vita49"), Wrapping(16))
     with closing(file(sample_rate=1e6, start_time=-1)) as source:
         outcome = send(source, plan, Stop())
     assert (outcome.summary["packets"], type(outcome.failure)) == (0, Failure)

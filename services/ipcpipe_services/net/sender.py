@@ -1,73 +1,177 @@
 """`ipcpipe send`: any source as paced UDP packets."""
 
+import math
 import time
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..outcome import BadUsage, Failure, Outcome
+from ..outcome import BadUsage, Failure, Outcome, Summary
 from ..samples import StreamInfo, as_bytes
 from ..source import IncompleteInput, Output, Rows, Source
 from ..stopping import Stop
 from ..terminal import log
 from .address import Address
 from .framings.base import Framing
-from .packets import MAX_DATAGRAM, Bytes
-from .transmitter import Transmitter
+from .framings.packing import Job, Packer, Wrapping, packer_for
+from .outlet import Outlet, Steps
+from .packets import Bytes
+from .rehearsal import Faults
+from .transmitter import Pace
 
-_BLOCK_BYTES = 1 << 20
-NOTHING_SENT = {"packets": 0, "bytes": 0, "padding_bytes": 0, "seconds": 0.0}
+_BLOCK_BYTES = 1 << 20  # For each destination.
+_MOST_HELD_BYTES = 1 << 30
+# How far one thread may be ahead of another: well inside a receiver's usual window.
+_LEAD_STEPS, _LEAD_BYTES = 16, 8 << 20
+NOTHING_SENT = dict.fromkeys(
+    ("packets", "bytes", "padding_bytes", "withheld_packets", "flagged_packets"), 0
+) | {"seconds": 0.0}
 
 
 @dataclass(frozen=True)
 class Plan:
-    address: Address
+    addresses: list[Address]
     framing: Framing
-    payload_bytes: int
-    packets: int | None
-    bytes_per_second: float | None
+    wrapping: Wrapping = field(default_factory=Wrapping)
+    packets: int | None = None
+    bytes_per_second: float | None = None
+    faults: Faults = field(default_factory=Faults)
 
 
 def send(source: Source, plan: Plan, stop: Stop) -> Outcome:
-    info, framing, size = source.info, plan.framing, plan.payload_bytes
-    if framing.header_bytes is None:
-        raise BadUsage("this framing can only receive. Send with another, or with its own sender.")
-    unit, largest = framing.payload_unit(info), MAX_DATAGRAM - framing.header_bytes
-    if size % unit or size > largest:
-        raise BadUsage(f"--payload-bytes must be a multiple of {unit}, and at most {largest}.")
-    if framing.is_numbered and "packets" in source.summary():
+    job = Job(source.info, plan.wrapping, len(plan.addresses), _packing_of(source))
+    packer = packer_for(plan.framing, job)
+    _check(plan, packer)
+    if plan.framing.is_numbered and "packets" in source.summary() and not source.info.inputs:
         log.warning(
             "--framing is only for what is sent. The source's packets are taken whole, as samples"
         )
-    rate = plan.bytes_per_second or (info.sample_rate and info.sample_rate * info.row_bytes)
-    started, failure = time.monotonic(), None
-    with closing(Transmitter(plan.address, framing, size, size // info.row_bytes, rate)) as socket:
-        output = _Packetiser(socket, plan, info, stop)
+    started, failure, has_ended = time.monotonic(), None, True
+    with ExitStack() as undo:
+        outlets = _Outlets(plan, packer, stop, undo)
+        output = _Packetiser(outlets, packer, plan, source.info, stop)
         try:
-            source.run(output)
-        except (IncompleteInput, Failure) as error:
-            failure = Failure(str(error))
-            socket.is_cut_short = isinstance(error, Failure)
-        output.send_rest()
-    summary = {"packets": socket.packets, "bytes": socket.bytes, "padding_bytes": output.padding}
+            try:
+                source.run(output)
+            except (IncompleteInput, Failure) as error:
+                # After a failure, the receiver is not told that the stream has ended.
+                failure, has_ended = Failure(str(error)), isinstance(error, IncompleteInput)
+            if not outlets.have_failed:
+                output.send_rest()
+                outlets.finish(has_ended)
+        except Failure as error:
+            failure = failure or error
+    summary = NOTHING_SENT | outlets.summary() | {"padding_bytes": output.padding}
     return Outcome(summary | {"seconds": time.monotonic() - started}, failure)
 
 
+def _packing_of(source: Any) -> dict[str, Any]:
+    """How a source of several inputs had its samples packed."""
+    source = getattr(source, "_source", source)  # It may have overrides in front of it.
+    framing = getattr(source, "framing", None)
+    return framing.packing(source.info) if source.info.inputs and framing else {}
+
+
+def _step_bytes(packer: Packer) -> int:
+    return len(packer.ids) * packer.pieces * packer.piece_bytes
+
+
+def _check(plan: Plan, packer: Packer) -> None:
+    if len(plan.addresses) > 1 and not plan.framing.is_numbered:
+        raise BadUsage("bare samples cannot be shared among addresses. Give one, or a --framing.")
+    if plan.faults.skew and len(packer.ids) == 1:
+        raise BadUsage("--skew delays some inputs, and there is only one. List more in --framing.")
+    if (1 + plan.faults.reorder + plan.faults.skew) * _step_bytes(packer) > _MOST_HELD_BYTES:
+        raise BadUsage(
+            f"one step of all the inputs is {_step_bytes(packer):,} bytes, and over 1 GiB would be "
+            "held at once. Send smaller steps, or lower --reorder and --skew."
+        )
+
+
+class _Outlets:
+    """With several, each has a thread."""
+
+    def __init__(self, plan: Plan, packer: Packer, stop: Stop, undo: ExitStack) -> None:
+        count, nbytes = len(plan.addresses), _step_bytes(packer)
+        rate = packer.sample_rate and packer.sample_rate / packer.rows
+        rate = plan.bytes_per_second / nbytes if plan.bytes_per_second else rate
+        lead = max(1, min(_LEAD_STEPS, _LEAD_BYTES // nbytes))
+        self._pace, self._packer = Pace(rate, count, lead, stop), packer
+        self.each: list[Outlet] = []
+        for index in range(count):
+            self.each.append(Outlet(plan.addresses, index, packer, plan.faults, self._pace))
+            undo.enter_context(closing(self.each[-1].socket))
+        self._threads = undo.enter_context(ThreadPoolExecutor(count, "send"))
+        self.have_failed = False
+
+    def run(self, work: Callable[[Outlet], None]) -> None:
+        def run_one(index: int) -> None:
+            try:
+                work(self.each[index])
+            except BaseException:
+                self.have_failed = True
+                raise
+            finally:
+                self._pace.reach(index, math.inf)
+
+        self._pace.line_up()
+        others = [self._threads.submit(run_one, index) for index in range(1, len(self.each))]
+        try:
+            run_one(0)
+        finally:
+            wait(others)
+        for each in others:
+            each.result()
+
+    def finish(self, has_ended: bool) -> None:
+        self.run(Outlet.send_the_delayed)
+        if has_ended and any(each.socket.packets for each in self.each):
+            for each in self.each:
+                each.say_farewell()
+
+    def summary(self) -> Summary:
+        packer, packets = self._packer, sum(each.socket.packets for each in self.each)
+        withheld = np.sum([each.withheld for each in self.each], axis=0).tolist()
+        summary: Summary = {
+            "packets": packets,
+            "bytes": sum(each.socket.bytes for each in self.each) - packets * packer.header_bytes,
+            "withheld_packets": sum(withheld),
+            "flagged_packets": sum(each.flagged for each in self.each),
+        }
+        if len(withheld) > 1:
+            summary["inputs"] = [
+                {"input": packer.label(index), "withheld_packets": count}
+                for index, count in enumerate(withheld)
+            ]
+        return summary
+
+
 class _Packetiser(Output):
-    def __init__(self, socket: Transmitter, plan: Plan, info: StreamInfo, stop: Stop) -> None:
-        size = plan.payload_bytes
-        super().__init__(max(1, _BLOCK_BYTES // size) * size // info.row_bytes, stop)
-        self.padding = 0  # How many zeros have filled out short packets.
-        self._socket, self._plan, self._info = socket, plan, info
+    """Cuts the source's blocks into whole steps."""
+
+    def __init__(
+        self, outlets: _Outlets, packer: Packer, plan: Plan, info: StreamInfo, stop: Stop
+    ) -> None:
+        self._size = packer.rows * info.row_bytes  # Of a step, as the source has it.
+        steps = _BLOCK_BYTES * len(plan.addresses) // max(self._size, _step_bytes(packer))
+        rows = max(1, steps) * packer.rows
+        super().__init__(-(-rows // info.packet_rows) * info.packet_rows, stop)
+        self.padding = 0  # How many zeros have filled out short steps.
+        self._outlets, self._packer, self._info = outlets, packer, info
         self._block = np.empty((self.rows, *info.row_shape), info.dtype)
         self._rest: Bytes = np.empty(0, np.uint8)
-        self._has_started = False
+        self._is_rest_padded = self._has_started = False
+        self._number = self._sent = 0  # In steps, with and without the gaps.
+        per_step = len(packer.ids) * packer.pieces
+        self._limit = None if plan.packets is None else -(-plan.packets // per_step)
 
     @property
     def has_enough(self) -> bool:
-        return self._socket.packets == self._plan.packets
+        return self._sent == self._limit
 
     def claim(self) -> Rows | None:
         return None if self.is_finished else self._block
@@ -78,36 +182,52 @@ class _Packetiser(Output):
     def publish(self, rows: int, *, time_ns: int | None = None, **_: Any) -> None:
         if not self._has_started:
             self._has_started = True
-            self._plan.framing.start_sending(self._info, time_ns)
-        self._info.to_host_order(self._block[:rows])  # The swap is its own inverse.
-        data, size = as_bytes(self._block[:rows]), self._plan.payload_bytes
+            self._pad(self._packer.start(time_ns) * self._info.row_bytes)
+        if self._packer.keeps_byte_order:
+            self._info.to_host_order(self._block[:rows])  # The swap is its own inverse.
+        data = as_bytes(self._block[:rows])
         if len(self._rest):
             data = np.concatenate([self._rest, data])
-        whole = len(data) // size * size
+        whole = len(data) // self._size * self._size
         self._rest = data[whole:].copy()
-        self._send(data[:whole].reshape(-1, size))
+        self._send(data[:whole])
 
     def skip(self, rows: int) -> None:
-        """Zeros fill out the packets at each edge of the gap, so later rows keep their places."""
-        if not (self._has_started and self._socket.header_bytes):
+        """Zeros fill out the steps at each edge of the gap, so later rows keep their places."""
+        if not (self._has_started and self._packer.header_bytes):
             return
-        size, gap = self._plan.payload_bytes, rows * self._info.row_bytes
-        if len(self._rest) and len(self._rest) + gap >= size:
-            gap -= size - len(self._rest)
+        gap = rows * self._info.row_bytes
+        if len(self._rest) and len(self._rest) + gap >= self._size:
+            gap -= self._size - len(self._rest)
             self.send_rest()
-        packets, zeros = divmod(gap, size)
-        self._socket.skip(packets)
-        self._rest = np.pad(self._rest, (0, zeros))
-        self.padding += zeros
+        steps, zeros = divmod(gap, self._size)
+        self._number += steps
+        self._pad(zeros)
 
     def send_rest(self) -> None:
-        if len(self._rest) and not self.is_finished:
-            zeros = self._plan.payload_bytes - len(self._rest) if self._socket.header_bytes else 0
+        if not len(self._rest) or self.is_finished:
+            return
+        if self._packer.header_bytes:
+            self._pad(self._size - len(self._rest))
             rest, self._rest = self._rest, self._rest[:0]
-            self._send(np.pad(rest, (0, zeros))[None])
+            self._send(rest)
+        else:  # Bare samples end with a short packet.
+            self._outlets.run(Outlet.send_the_delayed)
+            self._outlets.each[0].socket.send(self._rest[None], np.array([self._sent], float))
+
+    def _pad(self, zeros: int) -> None:
+        if zeros:
+            self._rest, self._is_rest_padded = np.pad(self._rest, (0, zeros)), True
             self.padding += zeros
 
-    def _send(self, payloads: Bytes) -> None:
-        limit = self._plan.packets
-        some = payloads if limit is None else payloads[: limit - self._socket.packets]
-        self._socket.send(some, self.stop)
+    def _send(self, data: Bytes) -> None:
+        packer = self._packer
+        shape = (packer.rows, self._info.channels // packer.one.channels, packer.one.row_bytes)
+        cut = data.reshape(-1, *shape)[: None if self._limit is None else self._limit - self._sent]
+        if not len(cut):
+            return
+        steps = Steps(cut, self._number, self._sent, np.zeros(len(cut), bool))
+        steps.is_padded[0], self._is_rest_padded = self._is_rest_padded, False
+        self._outlets.run(lambda outlet: outlet.send(steps))
+        self._number += len(cut)
+        self._sent += len(cut)

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from ..packets import MAX_DATAGRAM, Bytes, Packets, field
-from .base import Clock, Framing, Headers
+from .base import Clock, Headers
 from .ids import BY_SOCKET, parse_ids
+from .packing import Job, Packer, PackerWithIds, Packing
 
 _TYPE = re.compile(r"u(16|32|64)(le|be)")
 
 
-class Counter(Framing):
+class Counter(Packing):
     header_bytes: int
     first_counter = 0  # When sending.
 
@@ -51,6 +52,11 @@ class Counter(Framing):
     def read(self, packets: Packets) -> Headers:
         ids = 0 if self._input is None else packets.field(*self._input).astype(np.int64)
         return Headers(packets.field(self._offset, self._dtype), self.header_bytes, input=ids)
+
+    def packer(self, job: Job) -> Packer:
+        if self._input is None:
+            return Packer(self, job, [0])
+        return PackerWithIds(self, job, self.inputs, self._input)
 
     def write_headers(self, packets: Bytes, first: int, rows_per_packet: int) -> None:
         numbers = np.arange(len(packets), dtype=np.uint64) + np.uint64(first + self.first_counter)

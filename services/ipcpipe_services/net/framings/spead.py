@@ -14,17 +14,18 @@ from ...terminal import log
 from ...timestamps import parse_time
 from ..packets import Packets
 from .aligning import Decoded, Pieces
-from .base import Clock, Framing
+from .base import Clock
 from .ids import BY_SOCKET, parse_ids
 from .spead_heaps import Contents, Gatherer, Heap, HeapCounts, Unclear, Wanted, contents_of
 from .spead_layout import CONTROL, PAYLOAD_BYTES, Packet, read_pointers
+from .spead_sending import SpeadSending
 from .spead_usual import Usual
 
 _SURVEYED = 4096  # Packets, once the heaps' size is known.
 _MOST_KINDS = 256
 
 
-class Spead(Framing):
+class Spead(SpeadSending):
     is_aligned = has_stops = True
     clash_remedy = (
         "Name the item that tells them apart with input=ID in --framing, or give each a socket "

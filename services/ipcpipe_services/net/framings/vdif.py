@@ -30,6 +30,7 @@ from .vdif_layout import (
     unix_seconds,
     widen,
 )
+from .vdif_sending import VdifSending
 
 _THREADS, _STATIONS, _FRAMES = 1 << 10, 1 << 16, 1 << 24
 _MOST_FORMATS = 256
@@ -45,7 +46,7 @@ class _Headers(NamedTuple):
     is_flagged: Mask
 
 
-class Vdif(Framing):
+class Vdif(VdifSending):
     is_aligned = always_unpacks = True
     needs_a_format = False
     clash_remedy = (

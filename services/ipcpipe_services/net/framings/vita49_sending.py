@@ -8,17 +8,25 @@ import numpy as np
 from ...outcome import BadUsage, Failure
 from ...samples import StreamInfo
 from ..packets import Bytes, field
-from .base import Framing
+from .packing import Job, Packer, PackerWithIds, Packing
 from .vita49_layout import DIFI_OUI
 
 
-class Vita49Sending(Framing):
+class _Streams(PackerWithIds):
+    def label(self, index: int) -> str:
+        return f"{self.ids[index]:#x}"
+
+
+class Vita49Sending(Packing):
     header_bytes = 28
     sends_time = True
 
     def __init__(self, stream: int) -> None:
         self._stream, self._sending_rate = stream, 1.0
         self._sending_from = (0, 0.0)  # A second, and samples after it.
+
+    def packer(self, job: Job) -> Packer:
+        return _Streams(self, job, self.inputs or [self._stream], (4, np.dtype(">u4")))
 
     def payload_unit(self, info: StreamInfo) -> int:
         if not info.sample_rate:
@@ -37,7 +45,6 @@ class Vita49Sending(Framing):
         numbers, (second, lead) = first + np.arange(len(packets)), self._sending_from
         seconds, samples = np.divmod(numbers * rows_per_packet + lead, self._sending_rate)
         field(packets, 0, ">u4")[:] = 0x18E00000 | numbers % 16 << 16 | packets.shape[1] // 4
-        field(packets, 4, ">u4")[:] = self._stream
         field(packets, 8, ">u4")[:] = DIFI_OUI
         field(packets, 16, ">u4")[:] = second + seconds
         field(packets, 20, ">u8")[:] = np.rint(samples / self._sending_rate * 1e12)
