@@ -9,7 +9,7 @@ export PYTHONPATH=$PWD:$PWD/services${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED
     2>&1 | tail -n 1 | grep . && exit 1
 
 failed=()
-for step in ${*:-tests alone chaos bench both_ways endurance udp peers merging resident readers event_loop stages spectrum block_costs}; do
+for step in ${*:-tests alone chaos bench both_ways endurance udp firehose peers merging resident readers event_loop stages spectrum block_costs}; do
     case $step in
         tests) command=(400 pytest -q --gpu -m 'not alone' -n 8 --dist worksteal --tb=short) ;;
         alone) command=(120 pytest -q --gpu -m alone --tb=short -s) ;;
@@ -18,6 +18,7 @@ for step in ${*:-tests alone chaos bench both_ways endurance udp peers merging r
         both_ways) command=(60 benchmarks.both_ways) ;;
         endurance) command=(200 benchmarks.endurance) ;;
         udp) command=(400 benchmarks.udp) ;;
+        firehose) command=(400 benchmarks.firehose) ;;
         peers) command=(600 benchmarks.peers ${PEERS_OUTPUT:+--output "$PEERS_OUTPUT"}) ;;
         merging) command=(60 benchmarks.peers --sizes 4096 1048576 --readers 1 4
             --transports ipcpipe unmerged-uploads unmerged-releases) ;;
