@@ -33,7 +33,8 @@ def consume(
     stage: Annotated[
         str,
         typer.Argument(
-            metavar="STAGE", help="verify, spectrum, record, dump, cat, null or module:name."
+            metavar="STAGE",
+            help="verify, spectrum, unpack, record, dump, cat, null or module:name.",
         ),
     ],
     device: Device = "auto",
@@ -81,7 +82,7 @@ def consume(
         float | None, options.positive("SECONDS", "dump: remember. By default the window and 5.")
     ] = None,
     to: Annotated[
-        str | None, typer.Option(metavar="RING", help="Publish your stage's results there.")
+        str | None, typer.Option(metavar="RING", help="Publish the stage's results there.")
     ] = None,
     set: about.Settings = None,
     decimation: Annotated[

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 import ipcpipe
 
 from ..samples import MAX_BLOCK_METADATA_BYTES, MAX_PAIRS, RESTARTED, are_the_missing_rows
+from .masks import Masks
 
 _Part = ipcpipe.ReadBlock | ipcpipe.ReadPart
 _Out = ipcpipe.WriteBlock | ipcpipe.WritePart
@@ -29,6 +31,7 @@ class Carry:
     def __init__(self, position: int, next_offset: int | None) -> None:
         self.position = position  # Of the next result.
         self.rate: float | None = None  # The input's.
+        self.masks: Masks | None = None  # If the output has one, which then says what is missing.
         self._next_offset = next_offset
         self._rows_in = self._rows_out = 0  # The decimation as a fraction, or both 0.
         self._origin = (0, 0)  # An offset, and its position.
@@ -69,7 +72,10 @@ class Carry:
                 self._marks.append((part.offset, {k: marks[k] for k in marks if k != "missing"}))
         if self._missing and not self._rows_in:
             self._missing = []
-        if block.missing_rows:
+        if self.masks is not None:
+            if (mask := block.loss_mask) is not None:
+                self.masks.add(mask, partial(self._span_of_line, block, mask_rows))
+        elif block.missing_rows:
             self._missing += _missing_in(block, self._parts, mask_rows)
 
     def lose(self, rows: int, up_to: int) -> None:
@@ -139,6 +145,10 @@ class Carry:
 
     def _span(self, missing: _Missing) -> range:
         return range(self._floor(missing.start), self._ceiling(missing.stop))
+
+    def _span_of_line(self, block: ipcpipe.ReadBlock, mask_rows: int, line: int) -> range:
+        start, stop = line * mask_rows, min((line + 1) * mask_rows, block.rows)
+        return range(self._floor(block.offset + start), self._ceiling(block.offset + stop))
 
     def _missing_among(self, rows: range) -> tuple[int, list[list[int]]]:
         """How many of these rows come from missing ones, and where, if that is known."""

@@ -16,12 +16,13 @@ from ..outcome import BadUsage
 from ..stopping import Stop
 from ..terminal import log
 from .carry import Carry
-from .plan import Final, Plan
+from .masks import Masks
+from .plan import BuiltIn, Final, Plan
 from .results import Result, copy_into, use_device
 from .turns import Wait, until
 
 _DRAIN_SECONDS = 5.0  # After a stop signal.
-_OF_THE_SAMPLES = ("datatype", "channels")
+_OF_THE_SAMPLES = ("datatype", "channels", "packed")
 
 
 class Stopped(Exception):
@@ -54,7 +55,19 @@ class Outlet:
         if self.carry.decimation is None and self._node.output_kind.get("decimation"):
             self.carry.decimation, self._is_inferred = Fraction(1), True
         if spec is not None:
+            self.carry.masks = self._masks_for(spec)
             await self._open(spec, "device", spec.shape[0] == self._reader.shape[0])
+
+    def _masks_for(self, spec: ipcpipe.Spec) -> Masks | None:
+        if not self._plan.keeps_inputs:
+            return None
+        if self._plan.declared_decimation(spec) is None:
+            raise BadUsage(
+                f"stage {self._plan.name} has keeps_inputs, but nothing says which of its rows "
+                "come from which. Declare its decimation, even if that is 1."
+            )
+        shape, block = self._reader.loss_mask_shape, self._node.output_kind.get("shape", spec.shape)
+        return None if shape is None else Masks(shape, block[0])
 
     async def send(self, result: Result, block: ipcpipe.ReadBlock) -> None:
         array = result.array
@@ -215,6 +228,7 @@ class Outlet:
                 metadata=self._metadata_for(spec),
                 device=self._reader.device,
                 fill=fill,
+                loss_mask_shape=carry.masks.shape if carry.masks else None,
                 offset=self._end,
             )
         except (ValueError, TypeError) as error:
@@ -234,6 +248,8 @@ class Outlet:
         kept.pop("sample_rate", None)
         if self.carry.rate and decimation:
             kept["sample_rate"] = float(Fraction(self.carry.rate) / decimation)
+        if isinstance(self._plan.stage, BuiltIn):
+            return kept | spec.metadata
         # A class that copies the input's metadata has not said that it still holds.
         own = {key: each for key, each in spec.metadata.items() if each != source.get(key, ...)}
         return kept | own
@@ -278,6 +294,9 @@ class Outlet:
         else:
             for part, first in zip(out.parts, range(start, stop, step), strict=False):
                 self.carry.describe(part, range(first, min(first + step, stop)))
+        if self.carry.masks is not None:
+            lost = self.carry.masks.take(range(start, stop))
+            out.loss_mask = lost if out.loss_mask is None else out.loss_mask
         if start > self._end:
             self._writer.skip(start - self._end)
             self._end = start

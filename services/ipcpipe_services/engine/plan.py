@@ -45,6 +45,10 @@ class BuiltIn(ipcpipe.Stage):
         self.summary: Summary = {}  # Worth showing even if it fails, or never starts.
 
 
+class Transform(BuiltIn):
+    """One with an output, which its `start` describes. Any other that is built in is a sink."""
+
+
 class Final(Failure):
     """A restart would hide it, or meet it again."""
 
@@ -58,6 +62,11 @@ class Plan:
     decimation: float | None = None
     slots: int | None = None
     readers: int = 1
+
+    @property
+    def keeps_inputs(self) -> bool:
+        """Whether the stage promises that each input's results come from that input alone."""
+        return bool(getattr(self.stage, "keeps_inputs", False))
 
     @contextmanager
     def blaming(self) -> Iterator[None]:

@@ -30,7 +30,7 @@ def check_code(pipeline: Pipeline) -> None:
             if isinstance(request, SourceRequest):
                 if names_a_generator(request.source):
                     _check_source(request)
-            elif request.is_built_in and not node.workers:
+            elif request.is_a_known_sink and not node.workers:
                 check_settings(node.what, find_stage(node.what), request.flags, request.settings)
             else:
                 _check_stage(node, request)

@@ -107,7 +107,7 @@ def _node(name: str, table: Any, commands: Commands, device: str | None) -> Node
         raise BadUsage("input and stage each take one name, in quotes.")
     flags = _flags({"label": name, "grace": 60} | keys, options)
     request = commands.stage([*flags, "--", ring, stage], settings)
-    if not request.is_built_in:
+    if not request.is_a_known_sink:
         request = replace(request, to=name, readers=request.readers or 0)
     return NodeSpec(name, process, request, workers if workers > 1 else 0)
 

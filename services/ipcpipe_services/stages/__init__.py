@@ -18,6 +18,7 @@ STAGES = Registry(
     {
         "verify": f"{__name__}.verify:Verify",
         "spectrum": f"{__name__}.spectrum:Spectrum",
+        "unpack": f"{__name__}.unpack:Unpack",
         "record": f"{__name__}.record:Record",
         "dump": f"{__name__}.dump:Dump",
         "cat": f"{__name__}.cat:Cat",

@@ -8,7 +8,7 @@ from typing import Any
 import ipcpipe
 
 from ..engine.inlet import Seat
-from ..engine.plan import BuiltIn, Plan
+from ..engine.plan import BuiltIn, Plan, Transform
 from ..formats.template import Template
 from ..outcome import BadUsage
 from . import STAGES, check_settings, find_stage, make_stage
@@ -31,14 +31,16 @@ class StageRequest:
     def is_built_in(self) -> bool:
         return self.stage in STAGES.table
 
+    @property
+    def is_a_known_sink(self) -> bool:
+        """Whether a user's stage is one shows only when it starts."""
+        return self.is_built_in and not issubclass(find_stage(self.stage), Transform)
+
 
 def make_plan(request: StageRequest, *, is_restarted: bool = False) -> Plan:
     name, target = request.stage, find_stage(request.stage)
     if request.is_built_in:
-        for option in ("batch", "lookahead", "decimation", "to"):
-            if getattr(request, option) not in (None, 1 if option == "batch" else None):
-                what = "can take batches" if option == "batch" else f"has a use for --{option}"
-                raise BadUsage(f"only a stage of your own {what}. Leave out --{option}.")
+        _check_built_in(request)
     if request.to is None:
         for option in ("decimation", "slots", "readers"):
             if getattr(request, option) is not None:
@@ -52,6 +54,25 @@ def make_plan(request: StageRequest, *, is_restarted: bool = False) -> Plan:
     plan = Plan(name, stage, seat, request.to, request.decimation, request.slots, readers)
     plan.declared_decimation(None)
     return plan
+
+
+def _check_built_in(request: StageRequest) -> None:
+    for option in ("lookahead", "decimation"):
+        if getattr(request, option) is not None:
+            raise BadUsage(
+                f"only a stage of your own has a use for --{option}. Leave out --{option}."
+            )
+    if not request.is_a_known_sink:
+        if request.to is None:
+            raise BadUsage(
+                f"stage {request.stage} has an output. Give --to the name of a ring for it."
+            )
+    elif request.batch not in (None, 1):
+        raise BadUsage(
+            "only a stage of your own can take batches, or one with an output. Leave out --batch."
+        )
+    elif request.to is not None:
+        raise BadUsage(f"stage {request.stage} is a sink, with no use for --to. Leave out --to.")
 
 
 def _seat_for(request: StageRequest, stage: ipcpipe.Stage) -> Seat:

@@ -62,6 +62,11 @@ class Spectrum(BuiltIn):
 
     def _prepare(self, reader: ipcpipe.Reader) -> tuple[Welch, Plan]:
         refuse_fields(reader, "spectrum")
+        if "packed" in reader.metadata:
+            raise Failure(
+                f"ring {reader.name!r} holds whole packets, whose bytes are not samples. Put stage "
+                "unpack before spectrum, or leave out the producer's --layout packets."
+            )
         meaning = (_plan_for(reader, self._nfft), sample_rate_of(reader))
         if self._welch is None or meaning != self._meaning:
             if self._welch is not None:
