@@ -11,10 +11,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..outcome import Failure
+from ..samples import StreamInfo
 from ..timestamps import parse_time
+from .lost import check_inputs
 
 SUFFIX = ".marks.jsonl"
 _MAX_LINE_BYTES = 1 << 16
+MAX_LABEL_LENGTH = 80
+_LABELS_IN_A_LINE = 64  # Which then fit, however they are escaped.
 
 
 class Mark(NamedTuple):
@@ -28,6 +32,20 @@ class Mark(NamedTuple):
     time: str | None = None
     frequency: float | None = None  # From the row on.
     metadata: dict[str, Any] | None = None
+    loss_mask: dict[str, Any] | None = None  # Of the rows, as `Lost` stores it.
+    # These three are of the whole file, and come first.
+    inputs: list[str] | None = None  # A long list goes on in the next line.
+    packet_rows: int | None = None
+    packed: dict[str, Any] | None = None  # What the bytes hold, if rows are whole packets.
+
+
+def marks_of_inputs(info: StreamInfo) -> Iterator[Mark]:
+    packed = info.extras.get("packed")
+    if not isinstance(packed, dict) or len(json.dumps(packed)) > 1024:
+        packed = None
+    for start in range(0, len(info.inputs), _LABELS_IN_A_LINE):
+        labels = list(info.inputs[start : start + _LABELS_IN_A_LINE])
+        yield Mark(0, inputs=labels, packet_rows=info.packet_rows, packed=None if start else packed)
 
 
 def marks_path(recording: Path) -> Path:
@@ -98,8 +116,11 @@ def _checked(fields: Any, last_row: int) -> Mark:
         or mark.missing_rows > mark.rows
         or not isinstance(mark.frequency, int | float | None)
         or not isinstance(mark.metadata, dict | None)
+        or not isinstance(mark.packed, dict | None)
     ):
         raise ValueError
+    if mark.inputs is not None:
+        check_inputs(mark.inputs, mark.packet_rows)
     if mark.time is not None:
         parse_time(mark.time)
     json.dumps(fields, allow_nan=False, ensure_ascii=False).encode()  # As a ring will demand.

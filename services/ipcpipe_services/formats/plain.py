@@ -4,6 +4,7 @@ A drop becomes zeros, so that a row's place still gives its time. Where zeros ca
 new file starts. Both are listed in the marks beside the file.
 """
 
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,7 +12,7 @@ from typing import Any, ClassVar
 from ..samples import as_bytes
 from ..source import Rows
 from ..timestamps import format_time
-from .marks import Mark, MarksFile, marks_path
+from .marks import Mark, MarksFile, marks_of_inputs, marks_path
 from .sample_file import SampleFile, creating
 from .writing import Capture, Encoding, OpenFile, Piece
 
@@ -53,6 +54,9 @@ class _PlainFile(OpenFile):
             undo.callback(self._file.close)
             self._marks = MarksFile(path)
             undo.callback(self._marks.close)
+            undo.callback(self._marks.path.unlink, missing_ok=True)
+            for mark in marks_of_inputs(encoding.info):
+                self._marks.add(mark)
             self._file.put(self._header, 0)
 
     @property
@@ -84,8 +88,8 @@ class _PlainFile(OpenFile):
             row, rows = self.rows, len(piece.samples)
             if piece.metadata:
                 self._marks.add(Mark(row, rows, metadata=piece.metadata))
-            for start, end, unplaced in piece.zero_fills:
-                self._marks.add(Mark(row + start, end - start, unplaced or end - start))
+            for mark in sorted(_marks_of_losses(piece, row), key=lambda each: each.row):
+                self._marks.add(mark)
             if rows:
                 self._write(as_bytes(self._encoding.encode(piece.samples)), row + rows)
         except OSError as error:
@@ -140,3 +144,10 @@ class _PlainFile(OpenFile):
             assert len(header) == len(self._header)
             self._file.put(header, 0)
             self._header = header
+
+
+def _marks_of_losses(piece: Piece, row: int) -> Iterator[Mark]:
+    for start, end, unplaced in piece.zero_fills:
+        yield Mark(row + start, end - start, unplaced or end - start)
+    for start, rows, stored in piece.lost.stored(row) if piece.lost else ():
+        yield Mark(start, rows, loss_mask=stored)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from ..samples import StreamInfo
 from ..source import Rows
+from .lost import Lost
 from .zero_fills import ZeroFill
 
 
@@ -42,8 +43,17 @@ class Piece(NamedTuple):
     capture: Capture | None  # Only if one starts here.
     zero_fills: Sequence[ZeroFill]  # Counted from the piece's first row.
     metadata: dict[str, Any]  # The writer's own keys.
+    lost: Lost | None = (
+        None  # From its first row on. `zero_fills` then has only whole rows of zeros.
+    )
 
     def split(self, row: int) -> tuple["Piece", "Piece"]:
+        if self.lost is not None:
+            head, rest = self._replace(lost=None, zero_fills=()).split(row)
+            return (
+                head.lacking(self.lost.between(0, row)),
+                rest.lacking(self.lost.between(row, self.lost.rows)),
+            )
         before, after = [], []
         for start, end, unplaced in self.zero_fills:
             # Zeros that could be anywhere could be on either side, so each side gets a share.
@@ -58,6 +68,9 @@ class Piece(NamedTuple):
             Piece(self.samples[:row], self.capture, before, self.metadata),
             Piece(self.samples[row:], None, after, self.metadata),
         )
+
+    def lacking(self, lost: Lost) -> "Piece":
+        return self._replace(lost=lost, zero_fills=lost.zero_fills()) if lost.mask.any() else self
 
 
 class OpenFile:

@@ -70,6 +70,12 @@ class Sequence(Source):
                 f"{path} holds {_samples_of(info)}, and {self._paths[0]} {_samples_of(self.info)}. "
                 "The stream ends here: replay each kind by itself."
             )
+        ours = self.info.inputs, self.info.packet_rows
+        if self.info.inputs and (info.inputs, info.packet_rows) != ours:
+            raise Failure(
+                f"{path} has other inputs than {self._paths[0]}, or packets of another length. "
+                "The stream ends here: replay each kind by itself."
+            )
 
 
 class _Joining(Relay):
@@ -81,11 +87,13 @@ class _Joining(Relay):
         self._frequency = self._file_frequency = info.extras.get("frequency")
         self._starting: Path | None = None
         self._follows = True
+        self._has_masks, self._packet_rows = bool(info.inputs), info.packet_rows
         self._last_time: int | None = None
         self._rows_since = self._file_rows = self._rows_in_last_file = 0
 
     def start_file(self, path: Path, info: StreamInfo, follows: bool) -> None:
         self._starting, self._follows = path, follows
+        self._packet_rows = info.packet_rows
         self._file_frequency = info.extras.get("frequency")
         self._rows_in_last_file, self._file_rows = self._file_rows, 0
 
@@ -103,6 +111,9 @@ class _Joining(Relay):
         loss_mask: LossMask | None = None,
     ) -> None:
         metadata = dict(metadata or {})
+        if loss_mask is not None and not self._has_masks:  # The first file kept none.
+            missing_rows = int(loss_mask.any(axis=1).repeat(self._packet_rows)[:rows].sum())
+            loss_mask = None
         if self._file_frequency not in (None, self._frequency):
             metadata.setdefault("frequency", self._file_frequency)
         self._frequency = metadata.get("frequency", self._frequency)

@@ -40,7 +40,7 @@ class Sigmf(Format):
         parts = Archive(path, self._recording) if is_archive or self._recording else Pair(path)
         recording = SigmfRecording(parts, self._ignore_extensions)
         source: Source = agreeing_with(options.take(SampleOptions), recording)
-        if recording.marks:
+        if recording.marks or recording.info.inputs:
             source = Marked(source, recording.marks)
         return source if recording.path == path else with_marks_beside(source, recording.path)
 

@@ -14,6 +14,7 @@ from ...source import Output
 from ...stopping import POLL_SECONDS
 from ...terminal import log
 from ...timestamps import parse_time
+from ..lost import Lost, check_inputs
 from ..marks import Mark
 from ..recording import Recording, Span, whole_rows
 from ..zero_fills import ZeroFill
@@ -42,7 +43,7 @@ class SigmfRecording(Recording):
             spans = _spans(replace(data, nbytes=nbytes), info, captures, first_index)
             annotations = [a for a in document.get("annotations") or [] if isinstance(a, dict)]
             zero_fills = _zero_fills(annotations, first_index)
-            self.marks = _marks(captures, annotations, first_index)
+            self.marks = _marks(captures, annotations, first_index, info)
             if extension.ROWS not in header:
                 _warn_if_beyond(data, annotations, first_index + sum(span.rows for span in spans))
         except KeyError as error:
@@ -100,7 +101,13 @@ def _stream_info(header: dict[str, Any], first_capture: dict[str, Any]) -> Strea
     extras = extension.extra_metadata(header.get(extension.METADATA, {}))
     json.dumps(extras, allow_nan=False, ensure_ascii=False).encode()  # As a ring will demand.
     extras["frequency"] = _number(first_capture, "core:frequency")
-    return StreamInfo(SampleFormat.parse(header["core:datatype"]), channels, rate, extras)
+    info = StreamInfo(SampleFormat.parse(header["core:datatype"]), channels, rate, extras)
+    if (labels := header.get(extension.INPUTS)) is None:
+        return info
+    check_inputs(labels, packet_rows := header.get(extension.PACKET_ROWS, 1))
+    cell, rest = divmod(channels, len(labels))
+    frame = (len(labels), cell) if "packed" in extras and not rest else None
+    return replace(info, frame=frame, inputs=tuple(labels), packet_rows=packet_rows)
 
 
 def _recorded_bytes(data: Part, nbytes: int, rows: int, info: StreamInfo) -> int:
@@ -190,7 +197,10 @@ def _zero_fills(annotations: list[dict[str, Any]], first_index: int) -> list[Zer
 
 
 def _marks(
-    captures: list[dict[str, Any]], annotations: list[dict[str, Any]], first_index: int
+    captures: list[dict[str, Any]],
+    annotations: list[dict[str, Any]],
+    first_index: int,
+    info: StreamInfo,
 ) -> list[Mark]:
     def row_of(entry: dict[str, Any]) -> int:
         return max(0, _count(entry, "core:sample_start") - first_index)
@@ -201,6 +211,10 @@ def _marks(
             json.dumps(metadata, allow_nan=False, ensure_ascii=False).encode()
             rows = _count(annotation, "core:sample_count")
             marks.append(Mark(row_of(annotation), rows, metadata=metadata))
+        if (stored := annotation.get(extension.LOSS_MASK)) is not None:
+            rows = _count(annotation, "core:sample_count")
+            Lost.read(stored, rows, len(info.inputs), info.packet_rows)
+            marks.append(Mark(row_of(annotation), rows, loss_mask=stored))
     return sorted(marks, key=lambda mark: mark.row)
 
 

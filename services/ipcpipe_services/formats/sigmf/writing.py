@@ -23,6 +23,7 @@ Entry = dict[str, Any]
 _MAX_MARKS = 500_000  # Captures, and again annotations of zeros.
 _MAX_EXACT_ANNOTATIONS = 250_000
 _MAX_BLOCK_METADATA_BYTES = 16 << 20
+_MAX_MASK_BYTES = 64 << 20
 
 
 class SigmfEncoding(Encoding):
@@ -43,7 +44,7 @@ class SigmfEncoding(Encoding):
 class _SigmfFiles(OpenFile):
     def __init__(self, info: StreamInfo, path: Path, overwrite: bool) -> None:
         self.path, self._info = path, info
-        self._zero_annotations = self._block_metadata_bytes = 0
+        self._zero_annotations = self._block_metadata_bytes = self._mask_bytes = 0
         self._overflow: MarksFile | None = None
         meta_path = path.with_suffix(".sigmf-meta")
         with creating([path, meta_path, marks_path(path)], overwrite) as undo:
@@ -73,7 +74,7 @@ class _SigmfFiles(OpenFile):
         try:
             if piece.capture:
                 self._add_capture(piece.capture)
-            if piece.metadata or piece.zero_fills:
+            if piece.metadata or piece.zero_fills or piece.lost:
                 annotations = self._annotate(piece)
             if PAGE_BYTES % self._info.row_bytes:
                 # A kill cuts a write at a page, which for these rows would leave part of one.
@@ -114,7 +115,10 @@ class _SigmfFiles(OpenFile):
         self._meta.add("captures", [json.dumps(_without_none(entry))])
 
     def _annotate(self, piece: Piece) -> list[Entry]:
-        annotations = self._for_block_metadata(piece) + self._for_zeros(piece)
+        annotations = (
+            self._for_block_metadata(piece) + self._for_zeros(piece) + self._for_mask(piece)
+        )
+        annotations.sort(key=lambda each: each["core:sample_start"])
         self._meta.add("annotations", [json.dumps(each) for each in annotations])
         return annotations
 
@@ -127,11 +131,27 @@ class _SigmfFiles(OpenFile):
         self._block_metadata_bytes += size
         if size <= MAX_ENTRY_BYTES and self._block_metadata_bytes <= _MAX_BLOCK_METADATA_BYTES:
             return [annotation]
+        self._put_beside("block metadata", Mark(self.rows, rows, metadata=piece.metadata))
+        return []
+
+    def _for_mask(self, piece: Piece) -> list[Entry]:
+        annotations = []
+        for start, rows, stored in piece.lost.stored(self.rows) if piece.lost else ():
+            annotation = _annotation(start, rows)
+            annotation |= {"core:label": extension.INPUTS_ZERO_FILLED, extension.LOSS_MASK: stored}
+            size = len(json.dumps(annotation))
+            self._mask_bytes += size
+            if size <= MAX_ENTRY_BYTES and self._mask_bytes <= _MAX_MASK_BYTES:
+                annotations.append(annotation)
+            else:
+                self._put_beside("a loss mask", Mark(start, rows, loss_mask=stored))
+        return annotations
+
+    def _put_beside(self, what: str, mark: Mark) -> None:
         if self._overflow is None:
             self._overflow = MarksFile(self.path)
-            log.info("block metadata that SigMF has no room for goes to %s", self._overflow.path)
-        self._overflow.add(Mark(self.rows, rows, metadata=piece.metadata))
-        return []
+            log.info("%s that SigMF has no room for goes to %s", what, self._overflow.path)
+        self._overflow.add(mark)
 
     def _for_zeros(self, piece: Piece) -> list[Entry]:
         fills = piece.zero_fills
@@ -178,6 +198,8 @@ def _header(info: StreamInfo) -> Entry:
         "core:recorder": f"ipcpipe {ipcpipe.__version__}",
         "core:extensions": [extension.DECLARATION],
         extension.METADATA: extension.extra_metadata(info.extras) or None,
+        extension.INPUTS: list(info.inputs) or None,
+        extension.PACKET_ROWS: info.packet_rows if info.inputs else None,
     }
     return _without_none(header)
 

@@ -2,9 +2,11 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 
 import ipcpipe
 
+from ...formats.marks import MAX_LABEL_LENGTH
 from ...outcome import Failure
 from ...samples import LIVE, TIME_JITTER, SampleFormat, StreamInfo, any_format_of, format_of
 from ..ring_samples import holds_pairs, refuse_fields, sample_rate_of
@@ -26,7 +28,16 @@ def stream_info(reader: ipcpipe.Reader, needs_datatype: bool, stage: str = "reco
         if key not in _NOT_EXTRAS and (key, value) != (LIVE, True)
     }
     rate = sample_rate_of(reader)
-    return StreamInfo(sample_format, math.prod(frame), rate, extras, _unless_a_line(frame))
+    info = StreamInfo(sample_format, math.prod(frame), rate, extras, _unless_a_line(frame))
+    if (mask := reader.loss_mask_shape) is None:
+        return info
+    labels = _labels(reader.metadata.get("inputs"), mask[1])
+    return replace(info, inputs=labels, packet_rows=reader.shape[0] // mask[0])
+
+
+def _labels(stated: object, count: int) -> tuple[str, ...]:
+    names = stated if isinstance(stated, list) and len(stated) == count else range(count)
+    return tuple(str(name)[:MAX_LABEL_LENGTH] for name in names)
 
 
 def _unless_a_line(frame: tuple[int, ...]) -> tuple[int, ...] | None:
@@ -57,4 +68,9 @@ def check_same(info: StreamInfo, reader: ipcpipe.Reader, needs_datatype: bool) -
             f"the new writer of ring {reader.name!r} sends {new.format.name} at sample_rate "
             f"{new.sample_rate}, and the recording holds {info.format.name} at "
             f"{info.sample_rate}. It ends here: record the rest to another file."
+        )
+    if (new.inputs, new.packet_rows) != (info.inputs, info.packet_rows):
+        raise Failure(
+            f"the new writer of ring {reader.name!r} has other inputs than the recording, or "
+            "packets of another length. It ends here: record the rest to another file."
         )

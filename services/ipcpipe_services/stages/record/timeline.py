@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import ipcpipe
 
+from ...formats.lost import Lost
 from ...formats.writing import Capture, Piece
 from ...formats.zero_fills import ZeroFill
 from ...samples import (
@@ -17,6 +18,7 @@ from ...samples import (
     StreamInfo,
     are_the_missing_rows,
 )
+from ...source import LossMask
 from ...terminal import log
 from .jumps import JumpFinder, Step
 
@@ -50,6 +52,7 @@ class Timeline:
         self._stamp_ns = 0
         self._reader, self._rate = reader, info.sample_rate
         self._dtype, self._shape = info.dtype, (-1, *info.row_shape)
+        self._packet_rows = info.packet_rows
         self._writer_start = 0  # The index of this writer's offset 0.
         self._stream_end = 0
         self._recorded_end: int | None = None
@@ -77,15 +80,17 @@ class Timeline:
         samples = block.array
         if samples.dtype != self._dtype or samples.shape[1:] != self._shape[1:]:
             samples = samples.reshape(-1).view(self._dtype).reshape(self._shape)
+        mask = block.loss_mask
         if block.count == 1:
-            yield self._follow_part(block, samples), self._place()
+            yield self._follow_part(block, samples, mask), self._place()
             return
         first, *later = block.parts
         start, stop = 0, first.rows
-        piece, place = self._follow_part(first, samples[:stop]), self._place()
+        piece, place = self._follow_part(first, samples[:stop], mask), self._place()
         for part in later:
-            following = self._follow_part(part, samples[stop : stop + part.rows])
-            is_news = following.capture or following.zero_fills or following.metadata
+            rest = None if mask is None else mask[stop // self._packet_rows :]
+            following = self._follow_part(part, samples[stop : stop + part.rows], rest)
+            is_news = following.capture or part.missing_rows or following.metadata
             # With no rate, a file can be split and dated only by each block's own time.
             if is_news or piece.metadata or not self._rate:
                 yield piece._replace(samples=samples[start:stop]), place
@@ -99,7 +104,8 @@ class Timeline:
             return None
         return Capture(index, None, self._frequency, index - (self._recorded_end or 0))
 
-    def _follow_part(self, part: Part, samples: Any) -> Piece:
+    def _follow_part(self, part: Part, samples: Any, mask: LossMask | None) -> Piece:
+        """`mask` starts with the part, and may go on after it."""
         metadata = part.metadata
         if metadata.get(RESTARTED):
             self._restarted = True
@@ -107,12 +113,15 @@ class Timeline:
             self._frequency = self._checked(metadata["frequency"])
         self._index = self._writer_start + part.offset
         self._stream_end = self._index + part.rows
-        return Piece(
+        piece = Piece(
             samples,
             self._capture_for(part) if part.rows else None,
-            self._zero_fills(part) if part.missing_rows else (),
+            self._zero_fills(part) if part.missing_rows and mask is None else (),
             {key: value for key, value in metadata.items() if key not in _OUR_KEYS},
         )
+        if mask is None:
+            return piece
+        return piece.lacking(Lost(mask, self._packet_rows, part.rows).between(0, part.rows))
 
     def _place(self) -> Place:
         return Place(self._index, self._stamp_ns, self._time_ns, self._capture, self._rate)
