@@ -6,11 +6,13 @@ python -m benchmarks.firehose [--device cpu] [--seconds 10] [--most 6] [one] [fo
 """
 
 import argparse
+import mmap
 import os
 import socket
 import threading
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -150,13 +152,12 @@ def in_another_process(load, receive):
         process.join()
 
 
-def bare_recvmmsg(load, _):
+def bare_recvmmsg(load, _, memory=partial(np.empty, dtype=np.uint8)):
+    """NumPy asks for huge pages."""
+
     def receive(receiver, words):
-        slots, at, words[2] = (
-            np.ones((256 << 20) // PAYLOAD * PAYLOAD, np.uint8).reshape(-1, PAYLOAD),
-            0,
-            1,
-        )
+        slots, at = memory(256 << 20).reshape(-1, PAYLOAD), 0
+        slots[:] = words[2] = 1
         while True:
             if batch := receiver.receive(Landing(load.header_bytes, slots[at:])):
                 words[0] += len(batch)
@@ -167,6 +168,11 @@ def bare_recvmmsg(load, _):
                 receiver.wait(1)
 
     return in_another_process(load, receive)
+
+
+def bare_into_shared_memory(load, device):
+    """Such as a ring's, which has small pages."""
+    return bare_recvmmsg(load, device, lambda nbytes: np.frombuffer(mmap.mmap(-1, nbytes), "u1"))
 
 
 def through_spead2(load, _):
@@ -202,7 +208,8 @@ def measure(receiver, load, options):
 
 
 def one(options):
-    measure(bare_recvmmsg, Load("counter", 1, 1, options.senders), options)
+    for receiver in (bare_recvmmsg, bare_into_shared_memory):
+        measure(receiver, Load("counter", 1, 1, options.senders), options)
     for kind in ("counter", "spead", "vdif"):
         measure(through_ipcpipe, Load(kind, 1, 1, options.senders), options)
     measure(through_spead2, Load("spead", 1, 1, options.senders), options)

@@ -74,6 +74,8 @@ class Stage:
     decimation: As in a Spec.
     device: Where to read, unless the user says: "auto", "cpu" or "cuda".
     stateless: True if no result depends on an earlier block, which allows several workers.
+    keeps_inputs: True if each input's results come from that input alone, and the decimation is
+        declared. The output then gets the input's loss mask.
 
     These are set for it:
 
@@ -87,6 +89,7 @@ class Stage:
     decimation: float | Fraction | None = None
     device: str = "auto"
     stateless: bool = False
+    keeps_inputs: bool = False
 
     reader: Reader
     stopped: bool = False

@@ -16,6 +16,7 @@ LIVE = "live"
 TIME_JITTER = "time_jitter"  # In a ring's too: by how many seconds its known times wobble.
 AFTER_PAUSE = "after_pause"  # In a block's: its time is when it came, after a long silence.
 RESTARTED = "sender_restarted"  # In a block's: an unknown stretch of time lies before it.
+VDIF_ENCODING = "vdif"  # In a ring's `packed`: offset binary, the earliest in the lowest bits.
 _DATATYPE = re.compile(r"([rc])(?:([iu])(8)(_le|_be)?|([iu](?=16|32)|f(?=32|64))(\d\d)(_le|_be))")
 
 
@@ -52,6 +53,7 @@ class StreamInfo:
     frame: tuple[int, ...] | None = None  # How the channels are arranged, if not in a line.
     inputs: tuple[str, ...] = ()  # The names of those that a block's loss mask tells apart.
     packet_rows: int = 1  # How many rows each line of that mask covers.
+    packing: dict[str, Any] = field(default_factory=dict)  # How its packets held the samples.
 
     @property
     def row_bytes(self) -> int:

@@ -42,6 +42,29 @@ def test_three_sockets_fill_the_same_blocks(logged, sharing):
     check_counts(blocks.summary, blocks)
 
 
+@pytest.mark.parametrize("has_a_late_input", [False, True])
+def test_a_backlog_of_many_windows_loses_nothing(logged, has_a_late_input):
+    """The first packets are all kept until the ring is made, and then come at once."""
+    options = dict(framing=f"{COUNTER},inputs=0-2", layout="packets", reorder_window=4)
+    with listening(logged, 2, 1, flush_after=60, **options) as listener, listener.held_up():
+        listener.send([counted(step, 0) for step in range(1000, 2000)], 0)
+        lag = 500 * has_a_late_input
+        listener.send([counted(s - lag * (i - 1), i) for s in range(1000, 2000) for i in (1, 2)], 1)
+    blocks = listener.end()
+    lacking = blocks.check_cells(range(3), first=1000)
+    assert (blocks.offset, {input for _, input in lacking}) == (1000, {2} if lag else set())
+
+
+def test_a_stray_makes_no_input_of_a_slow_stream_late(logged):
+    with listening(logged, 1, 1000, framing=f"{COUNTER},inputs=0-2", layout="packets") as listener:
+        for first in (0, 10, 20):
+            packets = [counted(step, i) for step in range(first, first + 10) for i in range(3)]
+            listener.send(packets + [counted(60, 1)] * (first == 10))
+            listener.wait_for_steps(first + 10)
+        listener.send([counted(step, i) for step in range(30, 70) for i in range(3)])
+    assert listener.end().check_cells(range(3)) == []
+
+
 def test_sockets_with_the_same_counters_are_never_mixed(logged):
     with listening(logged, 2, framing=PLAIN, layout="packets", idle_timeout=0.3) as listener:
         for step, input in np.ndindex(40, 2):
@@ -139,12 +162,16 @@ def test_a_dead_input_is_named_in_the_block_the_log_status_and_metrics(device, n
                 udp.sendto(counted(step, input), ("127.0.0.1", int(found[1])))
     with ipcpipe.attach(name, timeout=PATIENCE) as reader:
         assert (reader.metadata["inputs"], len(reader.metadata["ports"])) == (["4", "6"], 2)
-        with reader.receive(PATIENCE) as block:
-            assert (block.rows, block.missing_rows) == (640, 480)
-            assert block.metadata == {"silent_inputs": ["6"]}
-            assert block.loss_mask[:40].tolist() == [[False, step >= 10] for step in range(40)]
-            sent = np.concatenate([cell(step, 6) for step in range(10)])
-            assert np.array_equal(host(block.array)[:, 1], np.pad(sent, (0, 480)))
+        rows, mask = [], []
+        while len(mask) < 40:
+            with reader.receive(PATIENCE) as block:
+                rows += host(block.array)[:, 1].tolist()
+                whole = np.zeros((block.rows // 16, 2), bool)
+                mask += (whole if block.loss_mask is None else block.loss_mask).tolist()
+        assert block.metadata == {"silent_inputs": ["6"]}
+        assert mask[:40] == [[False, step >= 10] for step in range(40)]
+        sent = np.concatenate([cell(step, 6) for step in range(10)])
+        assert rows[:640] == np.pad(sent, (0, 480)).tolist()
         wait_until(lambda: ipcpipe.status(name).input_counters.get("is_silent") == (0, 1))
         threads = Path(f"/proc/{producer.process.pid}/task").iterdir()
         pinned = sum(os.sched_getaffinity(int(each.name)) == {core} for each in threads)
@@ -157,7 +184,7 @@ def test_a_dead_input_is_named_in_the_block_the_log_status_and_metrics(device, n
         assert shown["ipcpipe_input_absent", name, "6", "silent"] == 1
         assert shown["ipcpipe_input_events_total", name, "4", "packets"] == 41
         producer.signal(signal.SIGTERM)
-        assert sum(each.rows for each in reader) == 16
+        assert len(rows) + sum(each.rows for each in reader) == 656
     ended = producer.end()
     assert "silent, so its rows are zeros: input 6" in ended.errors
     assert [each["missing_packets"] for each in ended.succeeded()["inputs"]] == [0, 31]

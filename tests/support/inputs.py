@@ -4,6 +4,7 @@ import ctypes
 import re
 import socket
 import struct
+import threading
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -151,7 +152,7 @@ def arrive(packets, landing, socket=0):
     for number, (row, packet) in enumerate(zip(data, packets, strict=True)):
         row[: len(packet)] = np.frombuffer(packet, np.uint8)
         if landing is not None and (address := int(landing.addresses[number])):
-            size = int(np.broadcast_to(landing.sizes, landing.addresses.shape)[number])
+            size = landing.piece_bytes if landing.sizes is None else int(landing.sizes[number])
             payload = packet[landing.header_bytes :][:size]
             ctypes.memmove(address, payload, len(payload))
             row[landing.header_bytes :][:size] = 0xDD
@@ -169,12 +170,23 @@ def replay(path, steps=7, **options):
 class Listener:
     def __init__(self, ports, running, stop):
         self.ports, self.stop, self._running = ports, stop, running
-        self.blocks = None
+        self.blocks, self.may_run = None, threading.Event()
+        self.may_run.set()
 
     def send(self, packets, to=0, by=None):
         with socket.socket(type=socket.SOCK_DGRAM) as own:
             for packet in packets:
                 (by or own).sendto(packet, ("127.0.0.1", self.ports[to]))
+
+    @contextmanager
+    def held_up(self):
+        """The source does not start until all that is sent meanwhile waits for it."""
+        self.may_run.clear()
+        try:
+            yield
+        finally:
+            self.may_run.set()
+        self.wait_for_steps(1)
 
     def wait_for_steps(self, steps):
         def has_them():
@@ -197,6 +209,7 @@ def listening(logged, sockets=1, steps=7, **options):
         with closing(open_source(spec, Options(socket_bytes=4 << 20, **options), stop)) as source:
             rows = steps * source.info.packet_rows
             listener.blocks = Blocks(source.info, rows, source.claims_for(rows), stop)
+            assert listener.may_run.wait(PATIENCE)
             source.run(listener.blocks)
             listener.blocks.summary = source.summary()
         return True

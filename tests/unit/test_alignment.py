@@ -216,6 +216,27 @@ def test_a_burst_that_comes_too_late_is_no_restart():
     assert (blocks.check_cells(range(3)), blocks.offset) == ([], 400)
 
 
+def test_a_feed_that_comes_twice_is_no_restart():
+    packets = [
+        p for step in range(340) for p in in_turn([s for s in (step, step - 40) if 0 <= s < 300])
+    ]
+    blocks = assemble([packets], batch=30)
+    assert (blocks.check_cells(range(3)), blocks.offset) == ([], 300)
+    assert (blocks.summary["duplicate_packets"], blocks.summary["sender_restarts"]) == (900, 0)
+
+
+def test_a_burst_from_one_restarted_input_moves_no_other():
+    packets = in_turn(range(5000, 5100)) + in_turn(range(400), [1], run=1)
+    blocks = assemble([packets + in_turn(range(5100, 5200), (0, 2))], batch=300)
+    assert blocks.check_cells(range(3), first=5000) == [(step, 1) for step in range(5100, 5200)]
+    assert (blocks.offset, blocks.summary["sender_restarts"]) == (200, 0)
+
+
+def test_times_that_never_follow_each_other_are_refused():
+    with pytest.raises(Failure, match="its byte order"):
+        assemble([in_turn([n**3 << 20 for n in range(50)])])
+
+
 def test_a_restart_inside_the_open_block_loses_nothing():
     packets = in_turn(range(60)) + in_turn(range(200), run=1)
     blocks = assemble([packets], steps=100, batch=30)

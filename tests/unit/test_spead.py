@@ -142,6 +142,14 @@ def test_a_heap_that_lacks_a_packet_is_all_zeros(tmp_path, repeats):
     assert (blocks.summary["packets"], blocks.summary["bad_packets"]) == (59, 0 if repeats else 2)
 
 
+@pytest.mark.parametrize("time_type", ["<u4", "<u8", ">u4"])
+def test_a_time_has_the_byte_order_of_its_descriptor(tmp_path, time_type):
+    sender = Sender(time_type=time_type).send(range(20))
+    path = write_pcap(tmp_path / "x.pcap", sender.packets)
+    blocks = replay(path, framing=SPEAD, layout="packets")
+    assert (blocks.check_cells([0]), blocks.offset) == ([], 20)
+
+
 def test_a_burst_in_a_capture_is_cut_apart(tmp_path):
     bursts = [b"".join(heap(step, 0, 48) + heap(step, 1, 48)) for step in range(9)]
     blocks = replay(write_pcap(tmp_path / "x.pcap", bursts), framing=SPEAD, layout="packets")

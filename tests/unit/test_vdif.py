@@ -156,6 +156,24 @@ def test_threads_may_come_one_after_another(tmp_path):
     assert (chosen.check_cells([3]), chosen.summary["other_packets"]) == ([], 600)
 
 
+def test_several_files_are_one_run_of_frames(tmp_path):
+    saved(tmp_path, frames(range(90, 96))[:-1], "a1.vdif")
+    saved(tmp_path, frames(range(95, 99))[1:], "a2.vdif")
+    saved(tmp_path, frames(range(99, 103), (1, 2)) + frames([105]), "a3.vdif")
+    blocks = replay(tmp_path / "a*.vdif", layout="packets", framing="vdif:threads=0-1")
+    lacking = [(n, 0) for n in range(99, 103)] + [(n, i) for n in (103, 104) for i in (0, 1)]
+    assert (blocks.check_cells((0, 1), first=90), blocks.offset) == (lacking, 16)
+    assert (blocks.summary["files"], blocks.info.sample_rate) == (3, 100)
+
+
+@pytest.mark.parametrize("how", ["flagged", "lost"])
+def test_the_end_of_one_second_does_not_decide_the_rate(tmp_path, how):
+    last = frames(range(90, 100), flagged=True) if how == "flagged" else []
+    later = frames(range(100, 110 if how == "flagged" else 310))
+    blocks = replay(saved(tmp_path, frames(range(80, 90)) + last + later), layout="packets")
+    assert (blocks.info.sample_rate, len(blocks.check_cells((0, 1), first=80))) == (100, 20)
+
+
 def test_stations_that_share_a_thread_are_inputs_of_their_own(tmp_path):
     stations = [int.from_bytes(b"Ef"), 7]
     path = saved(

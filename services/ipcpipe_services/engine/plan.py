@@ -66,7 +66,7 @@ class Plan:
     @property
     def keeps_inputs(self) -> bool:
         """Whether the stage promises that each input's results come from that input alone."""
-        return bool(getattr(self.stage, "keeps_inputs", False))
+        return self.stage.keeps_inputs
 
     @contextmanager
     def blaming(self) -> Iterator[None]:

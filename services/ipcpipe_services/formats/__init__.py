@@ -36,15 +36,19 @@ class _Choice:
     file_format: str | None = None
 
 
-def open_file(path: Path, options: Options, stop: Stop) -> Source:
+def format_of(path: Path, options: Options) -> Format:
     """By `--file-format`, or else by its bytes, or else by its name."""
     chosen = asked_for(options)
     if chosen is None:
         with path.open("rb") as file:
             found = recognise(file.read(HEAD_BYTES), path)
         chosen = found[0] if found else by_name(path)
+    return chosen
+
+
+def open_file(path: Path, options: Options, stop: Stop) -> Source:
     with ExitStack() as undo:
-        source = undo.enter_context(closing(chosen.open(path, options, stop)))
+        source = undo.enter_context(closing(format_of(path, options).open(path, options, stop)))
         source = with_marks_beside(source, path)
         undo.pop_all()
     return source

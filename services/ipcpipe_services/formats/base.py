@@ -33,6 +33,10 @@ class Format:
         """Open a regular file. A long look through it raises InterruptedError on a stop."""
         raise NotImplementedError
 
+    def open_several(self, paths: list[Path], options: Options, stop: Stop) -> Source | None:
+        """Not public. None, unless such files can be understood only together."""
+        return None
+
     def describe_pipe(self, name: str, path: Path | None, options: Options) -> StreamInfo:
         """What the samples in a pipe are, for a format that is nothing but samples."""
         raise Failure(

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -12,27 +12,42 @@ from ..net.framings.vdif import Vdif
 from ..net.framings.vdif_layout import FORMAT_BITS, LEGACY, VTP_BYTES, FrameFormat
 from ..net.packets import Packets, field
 from ..options import Options
-from ..outcome import Failure
+from ..outcome import Failure, Summary
 from ..stopping import Stop
 
 _BATCH_BYTES, _MOST_FRAMES = 4 << 20, 256
 _LONGEST_FRAME = 16 << 20
 
 
-class VdifFile(AlignedReplay):
+class VdifFiles(AlignedReplay):
     usual_window = (4096, 256 << 20)  # A recorder may write one thread at a time, in long runs.
 
-    def __init__(self, path: Path, framing: Vdif, options: Options, stop: Stop) -> None:
-        super().__init__(framing, options, str(path))
-        self._stop = stop
-        with ExitStack() as undo:
-            self._file = undo.enter_context(path.open("rb"))
-            self._format = self._first_format(path)
-            self.survey(self._frames, stop)
-            undo.pop_all()
+    def __init__(self, paths: list[Path], framing: Vdif, options: Options, stop: Stop) -> None:
+        super().__init__(framing, options, str(paths[0]))
+        self._paths, self._stop = paths, stop
+        formats = []
+        for path in paths:
+            with path.open("rb") as file:
+                formats.append(_Frames(file, path, stop).format)
+            if formats[-1] != formats[0]:
+                raise Failure(
+                    f"{path} has other frames than {paths[0]}. Replay each kind by itself."
+                )
+        self.survey(self._frames, stop)
 
-    def close(self) -> None:
-        self._file.close()
+    def summary(self) -> Summary:
+        return super().summary() | ({"files": len(self._paths)} if len(self._paths) > 1 else {})
+
+    def _frames(self) -> Iterator[Packets]:
+        for path in self._paths:
+            with path.open("rb") as file:
+                yield from _Frames(file, path, self._stop)
+
+
+class _Frames:
+    def __init__(self, file: BinaryIO, path: Path, stop: Stop) -> None:
+        self._file, self._stop = file, stop
+        self.format = self._first_format(path)
 
     def _read(self, nbytes: int, at: int) -> bytes:
         return os.pread(self._file.fileno(), nbytes, at)
@@ -56,14 +71,14 @@ class VdifFile(AlignedReplay):
             "remove the bytes before the next. If it is bare samples, give --file-format raw."
         )
 
-    def _frames(self) -> Iterator[Packets]:
+    def __iter__(self) -> Iterator[Packets]:
         """What lies between good frames is given as empty packets, to be counted as bad."""
-        size, at = self._format.packet_bytes, 0
+        size, at = self.format.packet_bytes, 0
         most = max(1, min(_MOST_FRAMES, _BATCH_BYTES // size))
         while data := self._read(most * size, at):
             frames = np.frombuffer(data, np.uint8, len(data) // size * size).reshape(-1, size)
-            words = field(frames, self._format.prefix_bytes + 8, "<u8") & np.uint64(FORMAT_BITS)
-            is_good = words == np.uint64(self._format.words)
+            words = field(frames, self.format.prefix_bytes + 8, "<u8") & np.uint64(FORMAT_BITS)
+            is_good = words == np.uint64(self.format.words)
             count = len(frames) if is_good.all() else int(is_good.argmin())
             end = at + count * size
             following = self._next_header(end) if len(frames) else None
@@ -83,7 +98,7 @@ class VdifFile(AlignedReplay):
 
     def _next_header(self, start: int) -> int | None:
         """At `start` or later. One that is out of its turn must be borne out by the next."""
-        found, size = self._format, self._format.packet_bytes
+        found, size = self.format, self.format.packet_bytes
         if self._format_at(start, found.prefix_bytes).words == found.words:
             return start
         length, lead = (found.words & 0xFFFFFF).to_bytes(3, "little"), found.prefix_bytes + 8

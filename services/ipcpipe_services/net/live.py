@@ -42,7 +42,14 @@ class SocketOptions:
 
 class LossLog:
     def __init__(self) -> None:
-        self._reported, self._due = (0, 0, 0), 0.0
+        self._reported: tuple[int, ...] = (0, 0, 0)
+        self._discarded, self._due, self._discards_due = (0, 0), 0.0, 0.0
+
+    def report_discards(self, counts: Mapping[str, int], now: float) -> None:
+        discarded = counts["bad_packets"], counts["late_packets"]
+        if discarded != self._discarded and now >= self._discards_due:
+            log.warning("packets discarded so far: %d bad or stray, %d too late", *discarded)
+            self._discarded, self._discards_due = discarded, now + _LOSS_REPORT_SECONDS
 
     def report(self, counts: Mapping[str, int], now: float) -> None:
         loss = (counts["missing_packets"], counts["kernel_drops"], counts["overrun_packets"])

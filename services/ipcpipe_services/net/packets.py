@@ -44,7 +44,8 @@ class Scatter:
 
     header_bytes: int
     addresses: NDArray[np.int64]
-    sizes: NDArray[np.int64] | np.int64
+    piece_bytes: int
+    sizes: NDArray[np.int64] | None  # If some places are smaller than that.
     bring_back: Callable[[Bytes], None]
 
 

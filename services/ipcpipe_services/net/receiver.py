@@ -22,14 +22,15 @@ _SO_RCVBUFFORCE, _SO_MEMINFO = 33, 55
 _MEMINFO = struct.Struct("9I")  # The last is the count of drops.
 
 # struct mmsghdr, in 64-bit words, and each message's three iovecs.
-_MESSAGE_WORDS, _IOV, _IOV_COUNT, _LENGTH = 8, 2, 3, 7
+MESSAGE_WORDS, IOV, IOV_COUNT, LENGTH = 8, 2, 3, 7
 HEAD, PAYLOAD, REST = range(3)
 
+_DONT_WAIT = int(socket.MSG_DONTWAIT)
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-class Receiver:
-    most_at_once = BATCH
+class Listening:
+    """The socket itself."""
 
     def __init__(self, address: Address, buffer_bytes: int) -> None:
         self._socket = socket.socket(address.family, socket.SOCK_DGRAM)
@@ -46,14 +47,6 @@ class Receiver:
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
         self._drops = 0
-        self._rows = np.zeros((self.most_at_once, ROW_BYTES), np.uint8)
-        self._steps = np.arange(self.most_at_once, dtype=np.int64)
-        self._iovecs = np.zeros((self.most_at_once, 3, 2), np.int64)
-        self._iovecs[:, HEAD, 0] = self._rows.ctypes.data + self._steps * ROW_BYTES
-        self._messages = np.zeros((self.most_at_once, _MESSAGE_WORDS), np.int64)
-        self._messages[:, _IOV] = self._iovecs.ctypes.data + self._steps * self._iovecs[0].nbytes
-        self._messages_at = ctypes.c_void_p(self._messages.ctypes.data)
-        self._split: tuple[int, int] | None = None
 
     def _enlarge(self, wanted: int) -> None:
         try:
@@ -74,6 +67,34 @@ class Receiver:
     def wait(self, seconds: float) -> bool:
         return bool(self._poll.poll(seconds * 1000))
 
+    def _fill(self, messages: ctypes.c_void_p, count: int) -> int:
+        """Returns how many were waiting."""
+        got: int = _libc.recvmmsg(self._socket.fileno(), messages, count, _DONT_WAIT, None)
+        if got < 0 and (code := ctypes.get_errno()) not in (errno.EAGAIN, errno.EINTR):
+            raise OSError(code, os.strerror(code))
+        return max(got, 0)
+
+    def kernel_drops(self) -> int:
+        info = self._socket.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO.size)
+        self._drops += (int(_MEMINFO.unpack(info)[-1]) - self._drops) % 2**32
+        return self._drops
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+class Receiver(Listening):
+    def __init__(self, address: Address, buffer_bytes: int) -> None:
+        super().__init__(address, buffer_bytes)
+        self._rows = np.zeros((BATCH, ROW_BYTES), np.uint8)
+        self._steps = np.arange(BATCH, dtype=np.int64)
+        self._iovecs = np.zeros((BATCH, 3, 2), np.int64)
+        self._iovecs[:, HEAD, 0] = self._rows.ctypes.data + self._steps * ROW_BYTES
+        self._messages = np.zeros((BATCH, MESSAGE_WORDS), np.int64)
+        self._messages[:, IOV] = self._iovecs.ctypes.data + self._steps * self._iovecs[0].nbytes
+        self._messages_at = ctypes.c_void_p(self._messages.ctypes.data)
+        self._split: tuple[int, int] | None = None
+
     def receive(self, landing: Landing | None) -> Packets | None:
         """What is waiting, if anything. The batch is valid until the next call."""
         if landing is None:
@@ -88,14 +109,8 @@ class Receiver:
 
     def _receive_messages(self, count: int) -> NDArray[np.int64] | None:
         """Returns their lengths."""
-        fd = self._socket.fileno()
-        got = _libc.recvmmsg(fd, self._messages_at, count, int(socket.MSG_DONTWAIT), None)
-        if got < 0:
-            code = ctypes.get_errno()
-            if code in (errno.EAGAIN, errno.EINTR):
-                return None
-            raise OSError(code, os.strerror(code))
-        return self._messages[:got, _LENGTH]
+        got = self._fill(self._messages_at, count)
+        return self._messages[:got, LENGTH] if got else None
 
     def _split_at(self, header_bytes: int, payload_bytes: int) -> None:
         if self._split == (header_bytes, payload_bytes):
@@ -104,13 +119,5 @@ class Receiver:
         used = header_bytes + payload_bytes
         self._iovecs[:, :, 1] = header_bytes, payload_bytes, ROW_BYTES - used
         self._iovecs[:, REST, 0] = self._iovecs[:, HEAD, 0] + used
-        self._messages[:, _IOV_COUNT] = 3 if payload_bytes else 1
+        self._messages[:, IOV_COUNT] = 3 if payload_bytes else 1
         self._payload_offsets = self._steps * payload_bytes
-
-    def kernel_drops(self) -> int:
-        info = self._socket.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO.size)
-        self._drops += (int(_MEMINFO.unpack(info)[-1]) - self._drops) % 2**32
-        return self._drops
-
-    def close(self) -> None:
-        self._socket.close()

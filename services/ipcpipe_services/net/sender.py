@@ -43,7 +43,7 @@ class Plan:
 
 
 def send(source: Source, plan: Plan, stop: Stop) -> Outcome:
-    job = Job(source.info, plan.wrapping, len(plan.addresses), _packing_of(source))
+    job = Job(source.info, plan.wrapping, len(plan.addresses), source.info.packing)
     packer = packer_for(plan.framing, job)
     _check(plan, packer)
     if plan.framing.is_numbered and "packets" in source.summary() and not source.info.inputs:
@@ -67,13 +67,6 @@ def send(source: Source, plan: Plan, stop: Stop) -> Outcome:
             failure = failure or error
     summary = NOTHING_SENT | outlets.summary() | {"padding_bytes": output.padding}
     return Outcome(summary | {"seconds": time.monotonic() - started}, failure)
-
-
-def _packing_of(source: Any) -> dict[str, Any]:
-    """How a source of several inputs had its samples packed."""
-    source = getattr(source, "_source", source)  # It may have overrides in front of it.
-    framing = getattr(source, "framing", None)
-    return framing.packing(source.info) if source.info.inputs and framing else {}
 
 
 def _step_bytes(packer: Packer) -> int:

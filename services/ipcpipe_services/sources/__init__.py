@@ -12,7 +12,7 @@ from ..stopping import Stop
 from .generator import Generator, names_a_generator
 from .overrides import Overridden, Overrides
 from .pipe import Pipe
-from .sequence import Sequence, names_several
+from .sequence import names_several, open_sequence
 from .signals import Pattern, Tone
 
 _SIGNALS = {"tone": Tone, "pattern": Pattern}
@@ -67,7 +67,7 @@ def _open_path(spec: str, options: Options, stop: Stop) -> Source:
         return Pipe("standard input", None, options)
     path = Path(spec)
     if not path.exists() and names_several(spec):
-        return Sequence(spec, options, stop)
+        return open_sequence(spec, options, stop)
     if not path.exists() or path.is_dir():
         raise Failure(
             f"{spec} is not a file. Give --source a file, tone, pattern, -, udp://HOST:PORT or "

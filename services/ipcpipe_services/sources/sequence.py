@@ -23,19 +23,25 @@ def names_several(spec: str) -> bool:
     return Template(Path(spec)).varies or bool(re.search(r"[*?[]", spec))
 
 
-class Sequence(Source):
+def open_sequence(spec: str, options: Options, stop: Stop) -> Source:
     """Its name has `record`'s {index} or {time}, or a shell's wildcards."""
+    template = Template(Path(spec))
+    found = template.existing() if template.varies else _matching(spec)
+    paths = [path for path in found if _has_samples(path)]
+    if not paths:
+        raise Failure(f"no file is named like {spec}. Check the name and the folder.")
+    source = formats.format_of(paths[0], options).open_several(paths, options, stop)
+    source = source or _Sequence(template, paths, options, stop)
+    log.info("replaying %d files, from %s to %s", len(paths), found[0], found[-1])
+    return source
 
-    def __init__(self, spec: str, options: Options, stop: Stop) -> None:
-        self._template = Template(Path(spec))
-        found = self._template.existing() if self._template.varies else _matching(spec)
-        self._paths = [path for path in found if _has_samples(path)]
-        if not self._paths:
-            raise Failure(f"no file is named like {spec}. Check the name and the folder.")
+
+class _Sequence(Source):
+    def __init__(self, template: Template, paths: list[Path], options: Options, stop: Stop) -> None:
+        self._template, self._paths = template, paths
         self._options, self._stop, self._count = options, stop, 0
         self._first = formats.open_file(self._paths[0], options, stop)
         self.info, self.default_readers = self._first.info, self._first.default_readers
-        log.info("replaying %d files, from %s to %s", len(self._paths), found[0], found[-1])
 
     def run(self, output: Output) -> None:
         joining = _Joining(output, self.info)

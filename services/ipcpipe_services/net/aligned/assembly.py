@@ -19,7 +19,8 @@ from .timeline import Timeline
 from .window import HAVE, Window
 
 _HISTORY = 1 << 16  # For this many packets back, a repeat is still told from a late one.
-_MOST_BYTES_AHEAD = 16 << 20  # For each socket.
+_MOST_BLOCKS_AHEAD = 32
+_MOST_BYTES_AHEAD = 32 << 20  # For each socket.
 
 
 @dataclass
@@ -28,24 +29,30 @@ class Lane:
 
     is_readable: Callable[[], bool] = lambda: False
     is_busy: bool = True  # It may have packets that it has not dealt with.
+    is_placing: bool = False  # It has some in hand.
     is_stuck: bool = False  # It waits for the others.
     dry_at: float = 0.0  # It has dealt with every packet that came before this time.
-    reached: float = -math.inf  # The newest step in its last batch.
+    reached: float = -math.inf  # Its newest step, or its oldest that still awaits a place.
 
     def has_caught_up(self, when: float, step: float) -> bool:
-        if self.reached >= step or self.dry_at >= when or self.is_stuck:
-            return True
-        return not (self.is_readable() or self.is_busy)  # In this order, so no packet slips by.
+        if self.reached >= step or self.is_stuck or self.is_placing:
+            return self.reached >= step or self.is_stuck
+        # Its socket first and then itself, so that no packet slips by.
+        return self.dry_at >= when or not (self.is_readable() or self.is_busy)
 
 
-def steps_ahead(grid: Grid, sockets: int) -> int:
+def most_landed(grid: Grid) -> int:
+    return max(1, min(MOST_AT_ONCE, _MOST_BYTES_AHEAD // grid.piece_bytes))
+
+
+def steps_ahead(grid: Grid, sockets: int, steps_per_block: int) -> int:
     """How far past the newest step the blocks are kept open, for packets to land in."""
-    packets = min(MOST_AT_ONCE, _MOST_BYTES_AHEAD // grid.piece_bytes) * sockets
-    return -(-packets // grid.keys_per_step)
+    steps = -(-most_landed(grid) * sockets // grid.keys_per_step)
+    return min(steps, _MOST_BLOCKS_AHEAD * steps_per_block)
 
 
 def most_open_blocks(grid: Grid, sockets: int, steps_per_block: int) -> int:
-    return 2 + -(-(grid.window + steps_ahead(grid, sockets)) // steps_per_block)
+    return 2 + -(-(grid.window + steps_ahead(grid, sockets, steps_per_block)) // steps_per_block)
 
 
 class Assembly:
@@ -61,7 +68,7 @@ class Assembly:
     ) -> None:
         """`patience` is how many seconds a row may wait for the rest of its block."""
         self.framing, self.grid, self.tally, self.lanes = framing, grid, tally, lanes
-        self.patience, self.steps_ahead = patience, steps_ahead(grid, len(lanes))
+        self.patience, self.steps_ahead = patience, steps_ahead(grid, len(lanes), steps_per_block)
         most_blocks = most_open_blocks(grid, len(lanes), steps_per_block)
         self.window = Window(grid, steps_per_block, most_blocks)
         self.timeline = Timeline(grid, first_counter)

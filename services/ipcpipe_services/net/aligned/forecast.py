@@ -11,14 +11,14 @@ import numpy as np
 from ..packets import every
 from .grid import Numbers
 
-MOST_AT_ONCE = 1024  # The most that Linux takes in one call.
+MOST_AT_ONCE = 4096
 _FEWEST_AT_ONCE = 128
 _LEAST_HISTORY, _MOST_HISTORY = 4096, 1 << 17
 
 
 class Forecast:
-    def __init__(self, keys_per_step: int) -> None:
-        self._keys_per_step = keys_per_step
+    def __init__(self, keys_per_step: int, most: int = MOST_AT_ONCE) -> None:
+        self._keys_per_step, self._most = keys_per_step, most
         self._most_history = min(max(_LEAST_HISTORY, 4 * keys_per_step), _MOST_HISTORY)
         self._history: deque[Numbers] = deque()
         self._remembered = 0
@@ -39,7 +39,8 @@ class Forecast:
         is_known = self._pattern is not None and len(keys) <= MOST_AT_ONCE
         if is_known and every(keys == self._expected(len(keys))):
             self._advance(len(keys))
-            self._trust = min(max(2 * self._trust, _FEWEST_AT_ONCE), MOST_AT_ONCE)
+            # Each guess costs a little even if no packet comes for it.
+            self._trust = min(max(2 * len(keys), self._trust * 3 // 4, _FEWEST_AT_ONCE), self._most)
         else:
             self._trust = 0
             self._learn()

@@ -42,9 +42,15 @@ class Outliers:
     def __init__(self, grid: Grid, timeline: Timeline) -> None:
         self.is_away = np.zeros(len(grid.inputs), bool)  # Whether its latest packet was one.
         self.count = 0
-        self.since = 0.0
+        self.since = self.latest = 0.0
         self._grid, self._timeline = grid, timeline
         self._held: list[Held] = []
+        self._is_voting = False
+        # For each input: the step of its latest repeat, and how many have come in a run up to it.
+        self._repeated, self._repeats = (
+            np.full(len(grid.inputs), NEVER),
+            np.zeros(len(grid.inputs), int),
+        )
         self._newest_before = timeline.newest.copy()
         most = min(grid.window * grid.keys_per_step, _MOST_BYTES // grid.piece_bytes)
         self._most = max(most, _ENOUGH, 2 * _RUN * grid.keys_per_step)
@@ -54,17 +60,19 @@ class Outliers:
         return self.count >= self._most
 
     @property
-    def is_unanimous(self) -> bool:
-        timeline = self._timeline
-        is_live = timeline.newest >= timeline.front - self._grid.window
-        return self.count >= _ENOUGH and not (is_live & ~self.is_away).any()
+    def are_many(self) -> bool:
+        return self.count >= _ENOUGH
+
+    def are_unanimous(self, oldest_open_step: int) -> bool:
+        is_live = self._timeline.newest >= oldest_open_step - self._grid.window
+        return bool(is_live.any() and self.is_away[is_live].all())
 
     def hold(self, batch: Batch, kinds: Numbers, now: float) -> None:
         newest = self._timeline.newest
-        if not self._held:
-            self.since, self._newest_before = now, newest.copy()
+        if not self._is_voting:
+            self._is_voting, self.since, self._newest_before = True, now, newest.copy()
         self._held.append(Held(batch.copy(), kinds, newest[batch.input]))
-        self.count += len(batch)
+        self.count, self.latest = self.count + len(batch), now
 
     def take_the_refuted(self) -> list[Held]:
         """Their own inputs have gone on without them."""
@@ -76,9 +84,28 @@ class Outliers:
                 each = each[~is_refuted]
             kept += [each] * bool(len(each.batch))
         self._held, self.count = kept, sum(len(each.batch) for each in kept)
+        self._is_voting &= bool(kept)
         return refuted
 
-    def take_all(self) -> list[Held]:
+    def note_repeats(self, inputs: Numbers, steps: Numbers) -> None:
+        """Of those that the stream has gone on beside."""
+        oldest, counts = (
+            np.full(len(self.is_away), -NEVER),
+            np.bincount(inputs, minlength=len(self.is_away)),
+        )
+        np.minimum.at(oldest, inputs, steps)
+        goes_on = np.abs(oldest[inputs] - self._repeated[inputs]) <= self._grid.window
+        self._repeats[inputs] = self._repeats[inputs] * goes_on + counts[inputs]
+        self._repeated[inputs] = steps
+
+    def are_echoes(self, inputs: Numbers, steps: Numbers) -> Mask:
+        """A feed that comes twice ends with a run of repeats, which is no restart."""
+        goes_on: Mask = steps >= self._repeated[inputs] - _REFUTED_BY
+        return goes_on & (self._repeats[inputs] >= _RUN)
+
+    def take_all(self, *, ends_the_vote: bool) -> list[Held]:
+        """A fast stream fills the room for them long before a silent input is known to be so."""
+        self._is_voting &= not ends_the_vote
         held, self._held, self.count = self._held, [], 0
         return held
 

@@ -11,11 +11,8 @@ from ...terminal import log
 from . import tally as kinds
 from .assembly import Assembly
 from .delivery import Delivery
+from .flush_timer import FlushTimer
 from .window import DOUBTED, HAVE, RESERVED
-
-# A slow sender spreads one step's packets over its whole length, so the newest gets longer.
-_SILENCE_SECONDS = 1.0
-_PAUSE_SECONDS = 2.0
 
 
 class Publisher:
@@ -24,21 +21,23 @@ class Publisher:
         self._window, self._timeline = assembly.window, assembly.timeline
         self._settled = 0  # Steps before this wait no longer.
         self._overdue_since: float | None = None
-        self._mark = (-1, 0.0)  # The front, and when it was there.
-        self._empty_since: float | None = None
-        self._resumed_ns: int | None = None
+        self._timer = FlushTimer(assembly)
         self._lasting: dict[str, Any] = {}
         self.notes: dict[str, Any] = {}  # For the next block's metadata.
 
-    def work(self, patience: float = 0.0) -> None:
-        """Do all that is due. If nothing is, wait so long for an intake's call."""
-        assembly = self._assembly
-        with assembly.lock:
-            if not self._step() and patience:
-                is_waiting_for_lanes = self._overdue_since is not None
-                assembly.for_publisher.wait(0.001 if is_waiting_for_lanes else patience)
+    def work(self) -> None:
+        """Do all that is due."""
+        with self._assembly.lock:
             while self._step():
                 pass
+
+    def take_a_turn(self, patience: float) -> None:
+        """Do one thing. If none is due, wait so long for an intake's call."""
+        assembly = self._assembly
+        with assembly.lock:
+            if not self._step():
+                is_waiting_for_lanes = self._overdue_since is not None
+                assembly.for_publisher.wait(0.001 if is_waiting_for_lanes else patience)
 
     def finish(self) -> None:
         """Send what is left. The intakes have ended."""
@@ -88,36 +87,8 @@ class Publisher:
             if assembly.have_caught_up(self._overdue_since, first + steps + assembly.grid.window):
                 return steps
         if assembly.patience < math.inf and self._settled <= first:
-            self._watch_the_clock(time.monotonic())
+            self._settled = self._timer.settled(time.monotonic())
         return max(0, min(steps, self._settled - first))
-
-    def _watch_the_clock(self, now: float) -> None:
-        """A slow stream gives up on what has been missing for a whole period."""
-        assembly, window, front = self._assembly, self._window, self._timeline.front
-        (marked, since), first = self._mark, window.first_step
-        if front < first:
-            self._empty_since = self._empty_since or now
-        elif self._empty_since is not None:
-            if first and now - self._empty_since >= _PAUSE_SECONDS:
-                self._resumed_ns = time.time_ns()
-            self._empty_since = None
-        if marked < first:
-            self._mark = (front, now)
-        due = since + assembly.patience
-        if (
-            marked < first
-            or now < due
-            or not assembly.have_caught_up(due, marked + assembly.grid.window)
-        ):
-            return
-        open_steps = min(front + 1, window.stop_step) - first
-        has_come = (window.of_steps(open_steps) >= HAVE).reshape(open_steps, -1).all(axis=1)
-        steps = max(marked - first, open_steps if has_come.all() else int(has_come.argmin()))
-        if marked == front and now - (assembly.heard_at or now) >= _SILENCE_SECONDS:
-            steps = front + 1 - first
-        elif marked < front and steps > window.steps_per_block:
-            steps -= steps % window.steps_per_block  # The rest will soon be a whole block.
-        self._settled, self._mark = first + steps, (front, now)
 
     def _send(self, steps: int) -> None:
         assembly, window = self._assembly, self._window
@@ -132,9 +103,9 @@ class Publisher:
             self._lasting | self.notes | assembly.tally.note_block(first, cells.max(axis=2) > 0)
         )
         time_ns = assembly.framing.time_ns(self._timeline.counter_at(first))
-        if time_ns is None and self._resumed_ns and cells[0].any():
-            time_ns, metadata[AFTER_PAUSE] = self._resumed_ns, True
-        self._resumed_ns = None
+        resumed_ns, self._timer.resumed_ns = self._timer.resumed_ns, None
+        if time_ns is None and resumed_ns and cells[0].any():
+            time_ns, metadata[AFTER_PAUSE] = resumed_ns, True
         if rest is None:
             with assembly.unlocked():
                 was_sent = self._delivery.send(block, cells, time_ns, metadata)

@@ -1,57 +1,101 @@
 """A socket whose packets may each land anywhere, and that says who sent them."""
 
+import ctypes
 import select
 import socket
 
 import numpy as np
 
 from ..address import Address
-from ..packets import Landing, Packets, Scatter
-from ..receiver import BATCH, PAYLOAD, REST, ROW_BYTES, Receiver
+from ..packets import Packets, Scatter
+from ..receiver import (
+    BATCH,
+    HEAD,
+    IOV,
+    IOV_COUNT,
+    LENGTH,
+    MESSAGE_WORDS,
+    PAYLOAD,
+    REST,
+    ROW_BYTES,
+    Listening,
+)
 from .forecast import MOST_AT_ONCE
 
 _NAME, _NAME_BYTES = 0, 1  # Words of struct mmsghdr.
+_MOST_IN_A_CALL = 1024  # Linux's limit.
+_JUMBO_BYTES = 9216
 
 
-class ScatterReceiver(Receiver):
-    most_at_once = MOST_AT_ONCE
+class _Messages:
+    """What `recvmmsg` fills. Each has a row, which takes all of it that lands nowhere else."""
 
+    def __init__(self, count: int, row_bytes: int) -> None:
+        steps = np.arange(count)
+        self.rows = np.zeros((count, row_bytes), np.uint8)
+        self.names = np.zeros((count, 4), np.uint64)
+        self.iovecs = np.zeros((count, 3, 2), np.int64)
+        self.words = np.zeros((count, MESSAGE_WORDS), np.int64)
+        self.iovecs[:, HEAD, 0] = self.rows.ctypes.data + steps * row_bytes
+        self.iovecs[:, HEAD, 1] = row_bytes
+        self.words[:, _NAME] = self.names.ctypes.data + steps * self.names[0].nbytes
+        self.words[:, IOV] = self.iovecs.ctypes.data + steps * self.iovecs[0].nbytes
+        self.words[:, _NAME_BYTES], self.words[:, IOV_COUNT] = self.names[0].nbytes, 1
+        self.calls = [
+            ctypes.c_void_p(self.words[at:].ctypes.data) for at in range(0, count, _MOST_IN_A_CALL)
+        ]
+
+    def split(self, header_bytes: int, sizes: np.ndarray | np.int64) -> None:
+        iovecs = self.iovecs[: sizes.size] if sizes.ndim else self.iovecs
+        iovecs[:, HEAD, 1], iovecs[:, PAYLOAD, 1] = header_bytes, sizes
+        iovecs[:, REST, 0] = iovecs[:, HEAD, 0] + header_bytes + sizes
+        iovecs[:, REST, 1] = self.rows.shape[1] - header_bytes - sizes
+
+
+class ScatterReceiver(Listening):
     def __init__(self, address: Address, buffer_bytes: int, number: int) -> None:
         super().__init__(address, buffer_bytes)
         self.asked_for = BATCH
         self._number, self._is_ipv6 = number, address.family == socket.AF_INET6
-        self._names = np.zeros((MOST_AT_ONCE, 4), np.uint64)
-        self._messages[:, _NAME] = self._names.ctypes.data + self._steps * self._names[0].nbytes
-        self._messages[:, _NAME_BYTES] = self._names[0].nbytes
-        self._row_addresses = self._rows.ctypes.data + self._steps * ROW_BYTES
+        self._whole = _Messages(BATCH, ROW_BYTES)  # So few are still in the cache for their copy.
+        self._landed: _Messages | None = None
+        self._split = (0, 0)
         self._glance = select.poll()  # Another thread's, since two may not share one.
         self._glance.register(self._socket, select.POLLIN)
 
     def is_readable(self) -> bool:
         return bool(self._glance.poll(0))
 
-    def receive(self, landing: Landing | Scatter | None) -> Packets | None:
-        assert not isinstance(landing, Landing)
-        if landing is None:  # So few are still in the cache when they are copied on.
-            self.asked_for = BATCH
-            self._split_at(ROW_BYTES, 0)
-        else:
-            self._aim_at(landing)
-        if (lengths := self._receive_messages(self.asked_for)) is None:
+    def receive(self, landing: Scatter | None) -> Packets | None:
+        """What is waiting, if anything. The batch is valid until the next call."""
+        messages = self._whole if landing is None else self._aimed_at(landing)
+        self.asked_for, got = BATCH if landing is None else len(landing.addresses), 0
+        for call in messages.calls:
+            wanted = min(self.asked_for - got, _MOST_IN_A_CALL)
+            got += (count := self._fill(call, wanted))
+            if count < wanted or got == self.asked_for:
+                break
+        if not got:
             return None
-        names = self._names[: len(lengths)]
+        lengths, names = messages.words[:got, LENGTH].copy(), messages.names[:got]
+        lengths[lengths == messages.rows.shape[1]] = 0  # It has been cut short, so it is bad.
         senders = names[:, 0] ^ names[:, 1] ^ names[:, 2] if self._is_ipv6 else names[:, 0]
-        return Packets(self._rows[: len(lengths)], lengths, landing, senders, self._number)
+        return Packets(messages.rows[:got], lengths, landing, senders, self._number)
 
-    def _aim_at(self, landing: Scatter) -> None:
-        count = self.asked_for = len(landing.addresses)
-        header, sizes, iovecs = landing.header_bytes, landing.sizes, self._iovecs[:count]
-        self._split_at(header, int(sizes.max()))
-        if sizes.ndim:
-            iovecs[:, PAYLOAD, 1], iovecs[:, REST, 1] = sizes, ROW_BYTES - header - sizes
-            iovecs[:, REST, 0] = self._row_addresses[:count] + header + sizes
-            self._split = None
-        addresses = landing.addresses
+    def _aimed_at(self, landing: Scatter) -> _Messages:
+        header, addresses = landing.header_bytes, landing.addresses
+        split = header, landing.piece_bytes
+        if self._landed is None or split != self._split:
+            # An odd number of cache lines, so that the headers do not share a set.
+            self._landed = _Messages(
+                MOST_AT_ONCE, (max(sum(split), _JUMBO_BYTES) // 128 + 1) * 128 + 64
+            )
+            self._landed.words[:, IOV_COUNT], self._split = 3, split
+            self._landed.split(header, np.int64(landing.piece_bytes))
+        if landing.sizes is not None:
+            self._landed.split(header, landing.sizes)
+        iovecs = self._landed.iovecs[: len(addresses)]
         if not addresses.all():
-            addresses = np.where(addresses, addresses, self._row_addresses[:count] + header)
+            addresses = np.where(addresses, addresses, iovecs[:, HEAD, 0] + header)
         iovecs[:, PAYLOAD, 0] = addresses
+        return self._landed

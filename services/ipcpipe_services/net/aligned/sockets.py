@@ -31,7 +31,7 @@ _SILENCE_SECONDS = 1.0
 _BLOCK_BYTES, _MOST_BLOCK_BYTES = 4 << 20, 16 << 20  # For each socket, and in all.
 _MOST_CLAIMS = 256
 # Python's work is by the batch, so a thread that has caught up lets the next one gather.
-_GATHER_SECONDS = 0.0005
+_GATHER_SECONDS, _WORTHWHILE_PACKETS = 0.0005, 256
 _ROOMY_SOCKET_BYTES = 16 << 20
 
 
@@ -77,13 +77,8 @@ class AlignedSockets(AlignedSource):
         """The ring cannot be made until the packets have shown their size."""
         ports = ", ".join(str(each.port) for each in self._receivers[:8])
         log.info("waiting for the first packets, on port %s", ports)
-        framing, nbytes, heard, due, patience = (
-            self.framing,
-            0,
-            None,
-            None,
-            self._options.idle_timeout,
-        )
+        framing, patience = self.framing, self._options.idle_timeout
+        nbytes, heard, due = 0, None, None
         watch = _UNLISTED_SECONDS if framing.inputs is None else _LISTED_SECONDS
         awaited = None
         while not stop.requested:
@@ -102,6 +97,8 @@ class AlignedSockets(AlignedSource):
             has_idled = patience is not None and now - heard >= patience
             if has_idled or framing.has_ended:
                 framing.end_survey("the stream")
+            elif now - heard >= _SILENCE_SECONDS:
+                framing.note_silence()
             if not (has_idled or now >= due or nbytes >= SURVEY_BYTES):
                 continue
             findings, due = study(framing, self.wishes, self._early), now + watch
@@ -129,11 +126,12 @@ class AlignedSockets(AlignedSource):
             jobs = [threads.submit(copy_context().run, listen, n) for n in range(len(lanes))]
             try:
                 while not all(job.done() for job in jobs):
-                    publisher.work(min(POLL_SECONDS, max(self._patience / 4, 0.001)))
+                    publisher.take_a_turn(min(POLL_SECONDS, max(self._patience / 4, 0.001)))
                     if (now := time.monotonic()) >= show_at:
                         self._count_kernel_drops()
                         self.show(output)
-                        losses.report(self.tally.totals(), now)
+                        losses.report(totals := self.tally.totals(), now)
+                        losses.report_discards(totals, now)
                         show_at = now + SHOW_SECONDS
                     if (
                         output.is_finished
@@ -180,7 +178,7 @@ class AlignedSockets(AlignedSource):
                     return
                 if not is_full:
                     lane.dry_at, lane.is_busy = began, False
-                    if may_gather and packets is not None and 2 * len(packets) < receiver.asked_for:
+                    if may_gather and packets is not None and len(packets) < _WORTHWHILE_PACKETS:
                         time.sleep(_GATHER_SECONDS)
                     receiver.wait(min(POLL_SECONDS, max(self._patience / 2, 0.001)))
         finally:

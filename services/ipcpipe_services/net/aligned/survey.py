@@ -128,6 +128,7 @@ def _layout(
             one.extras | {"packed": inside},
             (len(labels), cell_bytes),
             inputs=labels,
+            packing=inside,
         )
         return Rows(1, cell_bytes), info
     if (channels := len(labels) * one.channels) > MAX_CHANNELS:
@@ -139,7 +140,12 @@ def _layout(
         framing.unpacker() if rows * one.row_bytes != cell_bytes or framing.always_unpacks else None
     )
     info = replace(
-        one, channels=channels, sample_rate=sample_rate, inputs=labels, packet_rows=int(rows)
+        one,
+        channels=channels,
+        sample_rate=sample_rate,
+        inputs=labels,
+        packet_rows=int(rows),
+        packing=framing.packing(one),
     )
     return Rows(int(rows), one.row_bytes, unpack), info
 
@@ -173,6 +179,12 @@ def _start(framing: Framing, grid: Grid, batches: list[Batch]) -> tuple[int, int
     candidates = counters[rank < (_FIRST_STEPS + grid.window) * grid.pieces]
     steps = steps_between(grid, middle, candidates)
     first = -reach_of(-steps, 0, grid.window)
+    ticks_apart = np.diff(np.unique(steps_between(replace(grid, ticks=1), middle, early)))
+    if len(ticks_apart) >= _FIRST_STEPS - 1 and ticks_apart.min() > grid.window * grid.ticks:
+        raise Failure(
+            f"the first packets' times are all {ticks_apart.min():,} or more apart. Check where "
+            "--framing takes the time from, its byte order and its step."
+        )
     return int(candidates[steps == first][0]), len(np.unique(steps))
 
 

@@ -25,6 +25,9 @@ class Block:
     memory: Bytes
     is_claimed: bool  # Otherwise it stands in for a slot of the ring.
 
+    def __post_init__(self) -> None:
+        self.address = self.memory.ctypes.data
+
 
 class Places:
     """Where some pieces lie. It needs no lock, as long as they are reserved."""
@@ -81,8 +84,8 @@ class Window:
         self.blocks: deque[Block] = deque()
         self.states = np.zeros(most_blocks * self.keys_per_block, np.uint8)
         self._grid = grid
-        self._memories: tuple[Bytes, ...] = ()
-        self._addresses = np.zeros(0, np.int64)
+        # What `places` and `addresses` need of the blocks, made anew when they have changed.
+        self._view: tuple[tuple[Bytes, ...], Numbers] | None = None
 
     @property
     def first_key(self) -> int:
@@ -109,25 +112,25 @@ class Window:
         return self.states[number * self.keys_per_block : (number + 1) * self.keys_per_block]
 
     def places(self, at: Numbers) -> Places:
-        return Places(self._grid, self._memories, at)
+        return Places(self._grid, self._look()[0], at)
 
     def addresses(self, at: Numbers) -> Numbers:
         grid = self._grid
         offsets = at * grid.piece_bytes
         if grid.tail_bytes:
             offsets -= at // grid.pieces * (grid.piece_bytes - grid.tail_bytes)
-        found: Numbers = self._addresses.take(at // self.keys_per_block, mode="clip") + offsets
+        found: Numbers = self._look()[1].take(at // self.keys_per_block, mode="clip") + offsets
         return found
 
     def add(self, block: Block) -> None:
         self.blocks.append(block)
-        self._note_the_blocks()
+        self._view = None
 
     def replace(self, number: int, block: Block) -> Block:
         old, self.blocks[number] = self.blocks[number], block
         if self.of_block(number).any():
             block.memory[:] = old.memory
-        self._note_the_blocks()
+        self._view = None
         return old
 
     def pop(self, steps: int) -> tuple[Block, Bytes]:
@@ -137,7 +140,7 @@ class Window:
         self.states[: used - len(states)] = self.states[len(states) : used]
         self.states[used - len(states) : used] = EMPTY
         self.first_step += steps
-        self._note_the_blocks()
+        self._view = None
         return block, states
 
     def take_out(self, from_step: int) -> tuple[Numbers, Bytes, Bytes]:
@@ -156,11 +159,12 @@ class Window:
     def close_all(self) -> list[Block]:
         """They hold nothing."""
         blocks, self.blocks = list(self.blocks), deque()
-        self._note_the_blocks()
+        self._view = None
         return blocks
 
-    def _note_the_blocks(self) -> None:
-        self._memories = tuple(each.memory for each in self.blocks)
-        # As if the blocks lay side by side, so that `at` alone gives the rest.
-        starts = [each.ctypes.data - n * self.block_bytes for n, each in enumerate(self._memories)]
-        self._addresses = np.array(starts, np.int64)
+    def _look(self) -> tuple[tuple[Bytes, ...], Numbers]:
+        if self._view is None:
+            # As if the blocks lay side by side, so that `at` alone gives the rest.
+            starts = [each.address - n * self.block_bytes for n, each in enumerate(self.blocks)]
+            self._view = tuple(each.memory for each in self.blocks), np.array(starts, np.int64)
+        return self._view

@@ -59,6 +59,9 @@ class Aligning:
     def name_sockets(self, count: int) -> None:
         self.inputs = list(range(count))
 
+    def note_silence(self) -> None:
+        """The survey may have no more packets for a long time."""
+
     def take_unfinished(self, *, are_all_over: bool) -> int:
         """How many more packets it has given up on, of those that `decode` kept for later."""
         return 0

@@ -66,6 +66,7 @@ class Spead(SpeadSending):
         self.clock = Clock(40, step or 1)
         self._usual: Usual | None = None
         self._gatherer, self._counts = Gatherer(), defaultdict[int, HeapCounts](HeapCounts)
+        self._swapped: dict[int, int] = {}
         self._has_warned = False
         # The survey's.
         self._first_heaps, self._surveyed = Gatherer(), 0
@@ -93,7 +94,7 @@ class Spead(SpeadSending):
             self._bare_sizes.add(found.heap_bytes)
         if heap := self._first_heaps.add(found, 0, 0):
             try:
-                contents = contents_of(heap, self._wanted)
+                contents = self._contents_of(heap)
             except Unclear as lack:
                 self._lack = str(lack)
                 return
@@ -109,7 +110,7 @@ class Spead(SpeadSending):
         usual = next((each for each, _ in (+self._usuals).most_common()), None)
         if usual in self._full_sizes and usual is not None:
             self.cell = usual.heap_bytes, self._full_sizes[usual]
-            self._usual = None if usual.heap_bytes in self._bare_sizes else usual
+            self._usual = None if usual.heap_bytes in self._bare_sizes or self._swapped else usual
         elif self._gathered:
             nbytes, piece_bytes = self._gathered.most_common(1)[0][0]
             self.cell = nbytes, min(nbytes, piece_bytes)
@@ -210,7 +211,7 @@ class Spead(SpeadSending):
             return None
         contents = None
         try:
-            contents = contents_of(heap, self._wanted)
+            contents = self._contents_of(heap)
         except Unclear as lack:
             self._refuse(heap, decoded, f"for want of {lack}")
             return None
@@ -229,6 +230,13 @@ class Spead(SpeadSending):
             counts = self._counts[socket * self.is_by_socket]
             counts.highest = max(counts.highest, heap.count)
         return contents
+
+    def _contents_of(self, heap: Heap) -> Contents | None:
+        found = heap.little_endian_items()
+        self._swapped |= {key: found[key] for key in found.keys() & self._wanted[:2]}
+        if self._swapped:
+            self._usual = None
+        return contents_of(heap, self._wanted, self._swapped)
 
     def _refuse(self, heap: Heap, decoded: Decoded, why: str) -> None:
         decoded.bad += heap.packets

@@ -1,16 +1,19 @@
 """Gathering a heap packet by packet, where a packet does not say by itself where it belongs."""
 
+import re
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from .spead_layout import CONTROL, DESCRIPTOR, PADDING, STOP, Packet, Pointer
+from .spead_layout import CONTROL, DESCRIPTOR, PADDING, STOP, Packet, Pointer, read_pointers
 
 MAX_HEAP_BYTES = 256 << 20
 _MOST_OPEN, _MOST_OPEN_BYTES = 2048, 512 << 20
 _MOST_POINTERS = 4096
 _REMEMBERED = 4096
+_DESCRIBED = 0x14  # The item of a descriptor that says which ID it describes.
+_LITTLE_ENDIAN = re.compile(rb"'descr': '<[iu]([248])'")
 
 
 class Wanted(NamedTuple):
@@ -36,7 +39,7 @@ class Heap:
 
     def values(self) -> dict[int, int | memoryview]:
         """An item that is not immediate runs up to the next one."""
-        data = memoryview(b"".join(self.payloads[at] for at in sorted(self.payloads)))
+        data = memoryview(self._bytes())
         addressed = sorted(
             (each for each in self.pointers if not each.is_immediate), key=lambda each: each.value
         )
@@ -48,6 +51,25 @@ class Heap:
         return {
             key: value for key, value in found.items() if key not in (PADDING, DESCRIPTOR, CONTROL)
         }
+
+    def little_endian_items(self) -> dict[int, int]:
+        """By its descriptors: their IDs, and their bytes. SPEAD's own numbers are big-endian."""
+        starts = [
+            each.value for each in self.pointers if each.id == DESCRIPTOR and not each.is_immediate
+        ]
+        data, found = self._bytes() if starts else b"", {}
+        for start, stop in pairwise([*sorted(starts), self.nbytes]):
+            ids = [
+                each.value
+                for each in read_pointers(data[start:stop]) or ()
+                if each.id == _DESCRIBED
+            ]
+            if ids and (dtype := _LITTLE_ENDIAN.search(data, start, stop)):
+                found[ids[0]] = int(dtype[1])
+        return found
+
+    def _bytes(self) -> bytes:
+        return b"".join(self.payloads[at] for at in sorted(self.payloads))
 
     def is_whole(self) -> bool:
         ends = (at + len(self.payloads[at]) for at in sorted(self.payloads))
@@ -64,8 +86,9 @@ class Unclear(Exception):
     """Its text says what the heap lacks."""
 
 
-def contents_of(heap: Heap, wanted: Wanted) -> Contents | None:
-    """None for a heap with no samples, such as one of descriptors."""
+def contents_of(heap: Heap, wanted: Wanted, swapped: dict[int, int]) -> Contents | None:
+    """None for a heap with no samples, such as one of descriptors. `swapped` is as
+    `little_endian_items` gives it."""
     values = heap.values()
     arrays = {
         key: each
@@ -87,7 +110,9 @@ def contents_of(heap: Heap, wanted: Wanted) -> Contents | None:
             raise Unclear(
                 f"a heap with a number in item {key:#x}. These have {listed}: check --framing"
             )
-        numbers.append(int.from_bytes(value) if isinstance(value, memoryview) else value)
+        raw = bytes(value) if isinstance(value, memoryview) else value.to_bytes(8)
+        size = swapped.get(key or 0)
+        numbers.append(int.from_bytes(raw[-size:], "little") if size else int.from_bytes(raw))
     return Contents(numbers[0], numbers[1] % 2**63, *arrays.values())
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ...options import SampleOptions
 from ...outcome import BadUsage, Failure
-from ...samples import MAX_CHANNELS, SampleFormat, StreamInfo
+from ...samples import MAX_CHANNELS, VDIF_ENCODING, SampleFormat, StreamInfo
 from ...source import IncompleteInput
 from ...terminal import log
 from ..packets import Bytes, Mask, Packets, every
@@ -34,6 +34,7 @@ from .vdif_sending import VdifSending
 
 _THREADS, _STATIONS, _FRAMES = 1 << 10, 1 << 16, 1 << 24
 _MOST_FORMATS = 256
+_WATCHED = "where the first seconds ended"
 _TOO_MANY_BEYOND = 64  # Frames whose numbers do not fit a second. Fewer may be damaged ones.
 
 
@@ -72,7 +73,7 @@ class Vdif(VdifSending):
         self._rate_is_from, self._may_lack_a_rate = "", False
         self._keeps_packets = self._tells_stations_apart = False
         self._beyond = self._just_beyond = 0
-        self._has_warned = False
+        self._has_warned = self._one_end_will_do = False
 
     def for_alignment(self, keeps_packets: bool) -> Framing:
         self._keeps_packets = keeps_packets
@@ -111,11 +112,15 @@ class Vdif(VdifSending):
                 }
             )
         for second in np.unique(headers.second[good])[:8].tolist():
-            frames = headers.frame[good & (headers.second == second)]
+            frames = headers.frame[headers.second == second]
             self._last_frames[second] = max(self._last_frames.get(second, 0), int(frames.max()))
             self._first_frames |= {second} if frames.min() == 0 else set()
 
+    def note_silence(self) -> None:
+        self._one_end_will_do = True
+
     def end_survey(self, capture: str) -> None:
+        self._one_end_will_do = True
         self._may_lack_a_rate = not any(
             second - 1 in self._last_frames for second in self._last_frames
         )
@@ -125,7 +130,7 @@ class Vdif(VdifSending):
         if self._format is None:
             return "a VDIF frame. Check --framing"
         if self._frames_per_second is None and not self._may_lack_a_rate:
-            return "the start of a second, which shows the rate. --sample-rate would do instead"
+            return "the ends of two seconds, which show the rate. --sample-rate would do instead"
         return ""
 
     def describe(self, stated: SampleOptions) -> StreamInfo | None:
@@ -178,9 +183,10 @@ class Vdif(VdifSending):
                 for second, last in self._last_frames.items()
                 if second + 1 in self._first_frames
             ]
-            if not ends:
+            # The last frames of one second may have been lost.
+            if not ends or not (self._one_end_will_do or ends.count(max(ends)) > 1):
                 return None
-            frames, self._rate_is_from = max(ends) + 1, "where the first second ended"
+            frames, self._rate_is_from = max(ends) + 1, _WATCHED
         self._frames_per_second = frames
         return float(frames * rows)
 
@@ -225,7 +231,7 @@ class Vdif(VdifSending):
         assert self._format is not None
         found = self._format
         return {
-            "encoding": "vdif",
+            "encoding": VDIF_ENCODING,
             "bits": found.bits,
             "channels": found.channels,
             "complex": found.is_complex,
@@ -292,7 +298,9 @@ class Vdif(VdifSending):
     def _note_frames_beyond(self, numbers: NDArray[np.int64], frames: int) -> None:
         self._beyond += len(numbers)
         self._just_beyond += int((numbers == frames).sum())
-        if self._just_beyond > 1 or (self._just_beyond and self._beyond >= _TOO_MANY_BEYOND):
+        if self._just_beyond > (self._rate_is_from != _WATCHED) or (
+            self._just_beyond and self._beyond >= _TOO_MANY_BEYOND
+        ):
             raise IncompleteInput(
                 f"there are more VDIF frames in a second than the {frames:,} that follow from "
                 f"{self._rate_is_from}, so the rate is wrong. Give the right --sample-rate."

@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 import ipcpipe
 
 from ...outcome import BadUsage, Failure
-from ...samples import MAX_CHANNELS, SampleFormat, StreamInfo
+from ...samples import MAX_CHANNELS, VDIF_ENCODING, SampleFormat, StreamInfo
 from ..ring_samples import sample_rate_of
 
 # An `encoding` in a ring's metadata. Any writer may state it, whatever its framing.
-_OFFSET_BINARY = "vdif"
 _WHOLE_IN_A_BYTE = (1, 2, 4, 8)
 _TWO_BIT_HIGH = 3.316505
 
@@ -128,7 +127,7 @@ def _rate_in(packed: dict[str, Any]) -> float | None:
 
 
 def _coding(who: str, packed: dict[str, Any], wishes: Wishes) -> tuple[Coding, int, SampleFormat]:
-    if packed.get("encoding") == _OFFSET_BINARY:
+    if packed.get("encoding") == VDIF_ENCODING:
         return Coding.VDIF, packed["bits"], _vdif_format(who, packed, wishes)
     if wishes.levels == "baseband":
         raise BadUsage(f"baseband's levels are for VDIF, which {who} is not. Leave out levels.")
