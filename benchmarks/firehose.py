@@ -12,7 +12,6 @@ import socket
 import threading
 import time
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +51,7 @@ class Rig:
     def capacity(self, seconds):
         """In Gb/s, with the senders held back whenever the receiver is far behind."""
         load, (before, _), sending = self.load, self.counts(), self.send(1000, seconds)
-        room = (32 << 20) * (1 + load.sockets) // load.step_bytes
+        room = (96 << 20) * load.sockets // load.step_bytes
         samples = []
         while (now := time.monotonic()) < sending.started + seconds:
             done = (self.counts()[0] - before) * PAYLOAD // load.step_bytes
@@ -152,11 +151,13 @@ def in_another_process(load, receive):
         process.join()
 
 
-def bare_recvmmsg(load, _, memory=partial(np.empty, dtype=np.uint8)):
-    """NumPy asks for huge pages."""
+def bare_recvmmsg(load, _, is_shared=False):
+    """NumPy asks for huge pages. Shared memory, such as a ring's, has small ones."""
 
     def receive(receiver, words):
-        slots, at = memory(256 << 20).reshape(-1, PAYLOAD), 0
+        nbytes = 256 << 20
+        memory = np.frombuffer(mmap.mmap(-1, nbytes), "u1") if is_shared else np.empty(nbytes, "u1")
+        slots, at = memory.reshape(-1, PAYLOAD), 0
         slots[:] = words[2] = 1
         while True:
             if batch := receiver.receive(Landing(load.header_bytes, slots[at:])):
@@ -171,8 +172,7 @@ def bare_recvmmsg(load, _, memory=partial(np.empty, dtype=np.uint8)):
 
 
 def bare_into_shared_memory(load, device):
-    """Such as a ring's, which has small pages."""
-    return bare_recvmmsg(load, device, lambda nbytes: np.frombuffer(mmap.mmap(-1, nbytes), "u1"))
+    return bare_recvmmsg(load, device, is_shared=True)
 
 
 def through_spead2(load, _):
