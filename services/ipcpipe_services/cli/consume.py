@@ -10,7 +10,7 @@ from ..engine.loop import StageRun
 from ..engine.turns import run_alone
 from ..node import Node
 from ..outcome import BadUsage, Outcome
-from ..stages import DEFAULT_NFFT, MAX_NFFT, STAGES
+from ..stages import DEFAULT_AVERAGE, DEFAULT_NFFT, MAX_AVERAGE, MAX_NFFT, STAGES
 from ..stages.plans import StageRequest, make_plan
 from ..stopping import Stop
 from ..user_code import parse_settings
@@ -23,7 +23,7 @@ _OF_THE_SEAT = ("ring", "device", "timeout", "lossy", "latest", "mapped", "recon
 _OF_THE_RUN = ("to", "lookahead", "batch", "decimation", "slots", "readers")
 _SETTINGS = (
     *("output", "overwrite", "split_seconds", "split_bytes", "keep_bytes"),
-    *("nfft", "interval", "triggers", "before", "after", "history"),
+    *("nfft", "average", "interval", "triggers", "before", "after", "history"),
 )
 
 
@@ -34,7 +34,7 @@ def consume(
         str,
         typer.Argument(
             metavar="STAGE",
-            help="verify, spectrum, unpack, record, dump, cat, null or module:name.",
+            help="verify, spectrum, spectrogram, unpack, record, dump, cat, null or module:name.",
         ),
     ],
     device: Device = "auto",
@@ -68,7 +68,17 @@ def consume(
     ] = None,
     nfft: Annotated[
         int | None,
-        typer.Option(min=2, max=MAX_NFFT, help=f"spectrum: bins. By default {DEFAULT_NFFT}."),
+        typer.Option(
+            min=2, max=MAX_NFFT, help=f"spectrum, spectrogram: bins. By default {DEFAULT_NFFT}."
+        ),
+    ] = None,
+    average: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=MAX_AVERAGE,
+            help=f"spectrogram: segments in a row. By default {DEFAULT_AVERAGE}.",
+        ),
     ] = None,
     interval: Annotated[
         float | None, options.positive("SECONDS", "spectrum: replace the output this often.")

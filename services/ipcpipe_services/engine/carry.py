@@ -32,6 +32,7 @@ class Carry:
         self.position = position  # Of the next result.
         self.rate: float | None = None  # The input's.
         self.masks: Masks | None = None  # If the output has one, which then says what is missing.
+        self.overlap = 0  # How far a result's rows reach into those of the next result.
         self._next_offset = next_offset
         self._rows_in = self._rows_out = 0  # The decimation as a fraction, or both 0.
         self._origin = (0, 0)  # An offset, and its position.
@@ -48,6 +49,11 @@ class Carry:
     @decimation.setter
     def decimation(self, value: Fraction | None) -> None:
         self._rows_in, self._rows_out = (0, 0) if value is None else value.as_integer_ratio()
+
+    @property
+    def origin(self) -> int:
+        """An offset at which a result starts."""
+        return self._origin[0]
 
     def follow(self, block: ipcpipe.ReadBlock, mask_rows: int, *, runs_on: bool) -> None:
         """Take note of the next block. `mask_rows` is the length of a packet time, if any, and
@@ -99,6 +105,16 @@ class Carry:
         self.position += rows
         return self._result.start
 
+    def place_at(self, offset: int, rows: int) -> int:
+        """The position of a result whose stage says where in the input it starts."""
+        if self._floor(offset) < self.position:  # A predecessor counted from another origin.
+            self._origin = (offset, self.position)
+        start = self._floor(offset)
+        self._after_gap, self.position = None, start + rows
+        # It is not the block's last word: marks that lie beyond it wait for their own rows.
+        self._result = range(start, self.position + 1)
+        return start
+
     def describe(self, out: _Out, rows: range) -> None:
         """Fill in what the stage has not, for the block with these rows of the last result."""
         if out.time_ns is None:
@@ -144,7 +160,7 @@ class Carry:
                 out.time_known = False
 
     def _span(self, missing: _Missing) -> range:
-        return range(self._floor(missing.start), self._ceiling(missing.stop))
+        return range(self._floor(missing.start - self.overlap), self._ceiling(missing.stop))
 
     def _span_of_line(self, block: ipcpipe.ReadBlock, mask_rows: int, line: int) -> range:
         start, stop = line * mask_rows, min((line + 1) * mask_rows, block.rows)

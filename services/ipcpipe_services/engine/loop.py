@@ -13,7 +13,7 @@ from ..stopping import Stop
 from ..terminal import progress
 from .inlet import Inlet
 from .outlet import Outlet, Stopped
-from .plan import BuiltIn, Final, Function, Plan, WholeStream
+from .plan import BuiltIn, Final, Function, Plan, WholeStream, Windowed
 from .results import Result, use_device
 from .turns import AFTER_THE_OTHERS
 from .workers import DROPPED, Pool
@@ -98,8 +98,9 @@ class StageRun:
         mask_rows = reader.shape[0] // shape[0] if shape else 0
         row_bytes = math.prod(reader.shape[1:]) * reader.dtype.itemsize
         is_on_a_gpu = reader.device != "cpu"
+        fills_in_place = spec is not None and not isinstance(stage, Windowed)
         while True:
-            if outlet is not None and spec is not None and batch > 1:
+            if outlet is not None and fills_in_place and batch > 1:
                 most = await outlet.room(batch)
             if (block := await self._inlet.receive(most)) is None:
                 return
@@ -130,6 +131,11 @@ class StageRun:
         outlet.carry.follow(block, mask_rows, runs_on=reader.offset > 0)
         if result is not None:
             await outlet.send(result, block)
+        elif isinstance(plan.stage, Windowed):
+            use_device(reader.device)
+            for placed in plan.stage.results(block, outlet.carry.origin):
+                await outlet.send_placed(placed)
+                use_device(reader.device)  # Another stage may have had a turn meanwhile.
         elif block.rows and isinstance(plan.stage, Function):
             use_device(reader.device)
             await outlet.send(Result(plan.result_of(plan.stage, block)), block)

@@ -17,7 +17,7 @@ from ..stopping import Stop
 from ..terminal import log
 from .carry import Carry
 from .masks import Masks
-from .plan import BuiltIn, Final, Plan
+from .plan import BuiltIn, Final, Placed, Plan, Windowed
 from .results import Result, copy_into, use_device
 from .turns import Wait, until
 
@@ -54,6 +54,8 @@ class Outlet:
         self._spec, self.carry.decimation = spec, self._plan.declared_decimation(spec)
         if self.carry.decimation is None and self._node.output_kind.get("decimation"):
             self.carry.decimation, self._is_inferred = Fraction(1), True
+        if isinstance(self._plan.stage, Windowed):
+            self.carry.overlap = self._plan.stage.overlap
         if spec is not None:
             self.carry.masks = self._masks_for(spec)
             await self._open(spec, "device", spec.shape[0] == self._reader.shape[0])
@@ -91,6 +93,16 @@ class Outlet:
                 _, out.time_ns, out.missing_rows, out.metadata = result
             self._publish(out, start + done)
             done += len(piece)
+
+    async def send_placed(self, placed: Placed) -> None:
+        assert self._writer is not None
+        start, step = self.carry.place_at(placed.offset, len(placed.array)), self._writer.shape[0]
+        for done in range(max(0, self._end - start), len(placed.array), step):
+            out, piece = await self._claim(1), placed.array[done : done + step]
+            use_device(self._writer.device)
+            copy_into(out.array[: len(piece)], piece)
+            out.rows, out.metadata = len(piece), dict(placed.metadata)
+            self._publish(out, start + done)
 
     async def room(self, most: int) -> int:
         """How many neighbouring slots a class could be given now."""

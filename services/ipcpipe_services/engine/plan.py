@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import ipcpipe
 
@@ -47,6 +47,28 @@ class BuiltIn(ipcpipe.Stage):
 
 class Transform(BuiltIn):
     """One with an output, which its `start` describes. Any other that is built in is a sink."""
+
+
+class Placed(NamedTuple):
+    """Rows of the output that follow on from each other."""
+
+    offset: int  # In the input, of the start of the first one's window.
+    array: Any
+    metadata: dict[str, Any]  # For each block of them.
+
+
+class Windowed(Transform):
+    """One that makes each row from a window of its input, and may leave windows out.
+
+    Windows start one decimation apart, whatever the blocks are, so a block may have any number of
+    results, with gaps between them. It has `results` in the place of `process`.
+    """
+
+    overlap = 0  # How many rows a window shares with the next.
+
+    def results(self, block: ipcpipe.ReadBlock, origin: int) -> Iterator[Placed]:
+        """`origin` is an offset at which a window starts."""
+        raise NotImplementedError
 
 
 class Final(Failure):

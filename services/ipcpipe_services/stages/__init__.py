@@ -18,6 +18,7 @@ STAGES = Registry(
     {
         "verify": f"{__name__}.verify:Verify",
         "spectrum": f"{__name__}.spectrum:Spectrum",
+        "spectrogram": f"{__name__}.spectrogram:Spectrogram",
         "unpack": f"{__name__}.unpack:Unpack",
         "record": f"{__name__}.record:Record",
         "dump": f"{__name__}.dump:Dump",
@@ -27,6 +28,8 @@ STAGES = Registry(
 )
 DEFAULT_NFFT = 1024
 MAX_NFFT = 1 << 24
+DEFAULT_AVERAGE = 16
+MAX_AVERAGE = 1 << 24
 
 
 def find_stage(spec: str) -> Any:

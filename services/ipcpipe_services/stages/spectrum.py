@@ -12,11 +12,9 @@ from ..engine.plan import BuiltIn
 from ..outcome import BadUsage, Failure
 from ..terminal import log
 from . import DEFAULT_NFFT
-from .ring_samples import holds_pairs, refuse_fields, sample_rate_of
+from .spectral_input import Runs, Signal, signal_of
 from .spectrum_output import SpectrumOutput
 from .welch import CpuEngine, Engine, Plan, Welch
-
-_MAX_BINS = 1 << 26
 
 
 class Spectrum(BuiltIn):
@@ -33,22 +31,22 @@ class Spectrum(BuiltIn):
         self._nfft, self._interval = nfft, interval or math.inf
         self._output = output and SpectrumOutput(output, overwrite)
         self._welch: Welch | None = None
-        self._meaning: tuple[Plan, float | None] | None = None
-        self.summary["peak_hz"] = None
+        self._signal: Signal | None = None
+        self.summary["peak_hz"] = self.summary["frequency"] = None
 
     def start(self, source: ipcpipe.Spec) -> None:
-        self._prepared = self._prepare(self.reader)
-        self._next_offset, self._next_report = 0, time.monotonic() + self._interval
+        self._prepared, self._runs = self._prepare(self.reader), Runs(self.reader)
+        self._next_report = time.monotonic() + self._interval
 
     def process(self, block: ipcpipe.ReadBlock, out: ipcpipe.WriteBlock | None) -> None:
         if block.restarted:
             self._prepared = self._prepare(self.reader)
         welch, plan = self._prepared
-        if block.restarted or block.offset != self._next_offset:
-            welch.mark_gap()
-        self._next_offset = block.offset + block.rows
-        if block.rows:
-            welch.add(block.array.reshape(-1).view(plan.scalar).reshape(-1, *plan.row_shape))
+        for run in self._runs.of(block, plan):
+            if not run.follows_on:
+                welch.mark_break(run.frequency)
+            if len(run.rows):
+                welch.add(run.rows)
         if time.monotonic() >= self._next_report:
             self._report()
             self._next_report = time.monotonic() + self._interval
@@ -61,29 +59,24 @@ class Spectrum(BuiltIn):
             )
 
     def _prepare(self, reader: ipcpipe.Reader) -> tuple[Welch, Plan]:
-        refuse_fields(reader, "spectrum")
-        if "packed" in reader.metadata:
-            raise Failure(
-                f"ring {reader.name!r} holds whole packets, whose bytes are not samples. Put stage "
-                "unpack before spectrum, or leave out the producer's --layout packets."
-            )
-        meaning = (_plan_for(reader, self._nfft), sample_rate_of(reader))
-        if self._welch is None or meaning != self._meaning:
+        signal = signal_of(reader, self._nfft, "spectrum")
+        if self._welch is None or signal != self._signal:
             if self._welch is not None:
                 log.warning("the new producer's samples differ, so the average starts again")
-            self._welch = Welch(meaning[0], _engine(meaning[0], reader.device))
-            self._meaning = meaning
-        return self._welch, meaning[0]
+            self._welch = Welch(signal.plan, _engine(signal.plan, reader.device))
+            self._signal = signal
+        return self._welch, signal.plan
 
     def _report(self) -> bool:
-        if self._welch is None or self._meaning is None or not self._welch.segments:
+        if self._welch is None or self._signal is None or not self._welch.segments:
             return False
-        sample_rate = self._meaning[1]
+        sample_rate, frequency = self._signal.rate, self._welch.frequency
         freq, psd = self._welch.density(sample_rate or 1.0)
         peaks = np.where(np.isfinite(psd).all(axis=1), freq[psd.argmax(axis=1)], np.nan)
         self.summary["peak_hz"] = peaks.tolist()
+        self.summary["frequency"] = frequency
         if self._output:
-            self._output.write(freq, psd, in_hertz=sample_rate is not None)
+            self._output.write(freq, psd, self._signal.axis, frequency)
         return True
 
 
@@ -93,18 +86,3 @@ def _engine(plan: Plan, device: str) -> Engine:
     from .welch_gpu import GpuEngine
 
     return GpuEngine(plan)
-
-
-def _plan_for(reader: ipcpipe.Reader, nfft: int) -> Plan:
-    dtype, values = reader.dtype, math.prod(reader.shape[1:])
-    if dtype.kind == "c":
-        plan = Plan(nfft, values, True, np.dtype(f"f{dtype.itemsize // 2}"))
-    else:
-        paired = holds_pairs(reader)
-        plan = Plan(nfft, values // (1 + paired), paired, dtype)
-    if plan.channels * nfft > _MAX_BINS:
-        raise Failure(
-            f"{plan.channels:,} channels of {nfft:,} bins are more than the limit of "
-            f"{_MAX_BINS:,}. Use a smaller --nfft."
-        )
-    return plan

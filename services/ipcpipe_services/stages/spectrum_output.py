@@ -9,10 +9,12 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from ..frequency_axis import FrequencyAxis
 from ..outcome import BadUsage, Failure
 from .outputs import check_new_output
 
 _PLOTTED_CHANNELS = 10
+_UNITS = ((1e6, "MHz"), (1e3, "kHz"), (1, "Hz"))
 
 
 class SpectrumOutput:
@@ -25,14 +27,21 @@ class SpectrumOutput:
             raise Failure("a plot needs matplotlib. Install the `plot` extra, or save as .npz.")
         check_new_output(path, overwrite)
 
-    def write(self, freq: NDArray[Any], psd: NDArray[Any], *, in_hertz: bool) -> None:
+    def write(
+        self, freq: NDArray[Any], psd: NDArray[Any], axis: FrequencyAxis, frequency: float | None
+    ) -> None:
+        tuned: dict[str, Any] = {} if frequency is None else {"frequency": frequency}
+        if frequency is not None and axis.in_hertz:
+            tuned["real_freq"] = frequency + axis.values()
         draft = self._path.with_name(f".ipcpipe-{secrets.token_hex(8)}.tmp")
         try:
             with draft.open("xb") as file:
                 if self._is_plot:
-                    _plot(file, freq, psd, in_hertz)
+                    _plot(
+                        file, tuned.get("real_freq", freq), psd, axis.in_hertz, "real_freq" in tuned
+                    )
                 else:
-                    np.savez(file, freq=freq, psd=psd)
+                    np.savez(file, freq=freq, psd=psd, **tuned)
             os.replace(draft, self._path)
         except OSError as error:
             raise Failure(f"cannot write {self._path}: {error.strerror}.") from None
@@ -40,7 +49,9 @@ class SpectrumOutput:
             draft.unlink(missing_ok=True)
 
 
-def _plot(file: BinaryIO, freq: NDArray[Any], psd: NDArray[Any], in_hertz: bool) -> None:
+def _plot(
+    file: BinaryIO, freq: NDArray[Any], psd: NDArray[Any], in_hertz: bool, is_tuned: bool
+) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
@@ -51,9 +62,16 @@ def _plot(file: BinaryIO, freq: NDArray[Any], psd: NDArray[Any], in_hertz: bool)
     for channel, density in enumerate(shown):
         decibels = 10 * np.log10(np.maximum(density, floor))
         axes.plot(freq, decibels, linewidth=0.9, label=f"channel {channel}")
-    if in_hertz:
+    if is_tuned:
+        # One unit for all ticks, with as many digits as tell a narrow band's ticks apart.
+        size, unit = next(each for each in _UNITS if np.abs(freq).max() >= each[0] or each[0] == 1)
+        axes.xaxis.set_major_formatter(lambda hertz, _: f"{hertz / size:.12g}")
+        axes.set_xlabel(f"Frequency ({unit})")
+    elif in_hertz:
         axes.xaxis.set_major_formatter(EngFormatter(unit="Hz"))
-    axes.set_xlabel("Baseband frequency" if in_hertz else "Cycles per sample")
+        axes.set_xlabel("Baseband frequency")
+    else:
+        axes.set_xlabel("Cycles per sample")
     axes.set_ylabel("Density (dB/Hz)" if in_hertz else "Density (dB)")
     axes.margins(x=0)
     axes.grid(alpha=0.3)

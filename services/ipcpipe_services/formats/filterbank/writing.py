@@ -4,6 +4,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
+from ...frequency_axis import FrequencyAxis
 from ...samples import MAX_CHANNELS, StreamInfo
 from ...terminal import log
 from ..mjd import ns_to_mjd
@@ -45,6 +46,8 @@ class FilterbankEncoding(PlainEncoding):
             "tsamp": 1 / rate,
         }
         self._source = source
+        axis = FrequencyAxis.stated_in(info.extras, self._keys["nchans"])
+        self._axis = axis if axis and axis.in_hertz else None
         self._keys["foff"] = self._channel_step(path)
         if "frequency" not in info.extras:
             log.warning(
@@ -63,6 +66,8 @@ class FilterbankEncoding(PlainEncoding):
         return self._header
 
     def _channel_step(self, path: Path) -> float:
+        if self._axis:
+            return self._axis.step / 1e6
         width, bins = self.info.extras.get("bandwidth"), self._keys["nchans"]
         if not (width and fits("foff", width)):
             log.warning(
@@ -80,6 +85,8 @@ class FilterbankEncoding(PlainEncoding):
         keys = self._keys
         if centre is None:
             return 0.0
+        if self._axis:
+            return (centre + self._axis.first) / 1e6
         own = self._source.get("fch1")
         if own and band_of(keys | {"fch1": own}).get("frequency") == centre:
             return float(own)
