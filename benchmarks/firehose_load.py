@@ -18,7 +18,13 @@ CORES = sorted(os.sched_getaffinity(0))
 FORK = multiprocessing.get_context("fork")  # These processes never touch CUDA.
 MOST_SKEW_BYTES = 64 << 20  # A real array has one clock, and these have to wait for each other.
 _CHUNK = 256  # Bursts whose headers are made at once.
-_LIMIT, _STOP, _PROGRESS, _TURNS = 0, 1, 8, 128  # Shared words. The last two have one for each.
+_LIMIT, _STOP, _START_NS, _PROGRESS, _TURNS = (
+    0,
+    1,
+    2,
+    8,
+    128,
+)  # Shared words. The last two have one for each.
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,6 @@ class Sending:
         self.steps = -(-steps // (BURST * load.senders)) * BURST * load.senders
         self._words = memoryview(mmap.mmap(-1, 8192)).cast("q")
         self.limit(self.steps)
-        self.started = time.monotonic() + 0.1
         self._processes = [
             FORK.Process(target=self._send, args=(number, port, turn))
             for number, port in enumerate(ports)
@@ -86,6 +91,8 @@ class Sending:
         ]
         for process in self._processes:
             process.start()
+        self.started = time.monotonic() + 0.1  # One that began late would rush to catch up.
+        self._words[_START_NS] = int(self.started * 1e9)
 
     def limit(self, steps):
         self._words[_LIMIT] = steps
@@ -132,7 +139,7 @@ class Sending:
                     while count * BURST >= allowed:
                         if words[_STOP]:
                             return
-                        due = (time.monotonic() - self.started) * self._rate
+                        due = (time.monotonic() - (words[_START_NS] or 2**62) / 1e9) * self._rate
                         allowed = min(due, words[_LIMIT], self.progress + skew) * per_step
                         if count * BURST >= allowed:
                             time.sleep(1e-4)

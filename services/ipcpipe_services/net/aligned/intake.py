@@ -13,7 +13,7 @@ from ..packets import Bytes, Mask, Packets, Scatter, every
 from . import tally as kinds
 from .assembly import Assembly, most_landed
 from .batch import Batch, Misfits, sort_out
-from .forecast import Forecast
+from .forecast import MOST_AT_ONCE, Forecast
 from .grid import Numbers
 from .placing import Placer
 from .timeline import NEVER
@@ -22,6 +22,7 @@ from .window import EMPTY, RESERVED, Places
 _FEWEST_LANDED = 16
 _NEWS_WITHIN = 1024  # Steps.
 _MOST_WARNINGS = 8
+_ROOM_SECONDS = 0.01
 
 
 class Intake:
@@ -41,11 +42,13 @@ class Intake:
         self._landed: Places | None = None
         self._warnings: set[object] = set()
 
-    def landing(self) -> Scatter | None:
+    def landing(self, *, has_backlog: bool = False) -> Scatter | None:
         """Reserves places for the next packets. `take` must follow, even with none."""
         assembly, window, grid = self._assembly, self._window, self._grid
         with assembly.lock:
             keys = self._forecast.next_keys()
+            if keys is not None and has_backlog:
+                self._wait_for_room(int(keys[len(keys) // 2]))
             if keys is None or assembly.is_frozen or assembly.move:
                 return None
             at = keys - window.first_key
@@ -83,7 +86,6 @@ class Intake:
                 if self._reserved is not None:
                     self._window.states[self._reserved - self._window.first_key] = EMPTY
                     self._reserved = self._landed = None
-                    assembly.for_intakes.notify_all()
             for batch in rest:
                 self._placer.place(batch)
             if self._placer.newest != NEVER:
@@ -100,6 +102,22 @@ class Intake:
             self._placer.judge(is_last=True)
 
     # Packets that have come as forecast.
+
+    def _wait_for_room(self, key: int) -> None:
+        """A socket that is ahead of the others lets them catch up. Its packets keep meanwhile,
+        and would otherwise be copied, or be taken a few at a time."""
+        assembly, window, give_up = self._assembly, self._window, time.monotonic() + _ROOM_SECONDS
+        while (
+            0 <= key - window.first_key - window.open_keys < MOST_AT_ONCE * self._grid.keys_per_step
+        ):
+            is_overdue = assembly.is_overdue(window.steps_per_block)
+            if (
+                not (is_overdue or assembly.wants_a_block_opened())
+                or (left := give_up - time.monotonic()) <= 0
+            ):
+                return
+            assembly.for_publisher.notify()
+            assembly.for_intakes.wait(left)
 
     def _free_among(self, at: Numbers) -> Mask | None:
         """Up to the first whose block is yet to be opened. None if that is too few."""

@@ -96,7 +96,6 @@ class Placer:
                 places.fill(batch.payloads, batch.rows)
         finally:
             self.accept(batch, steps, keys)
-            self._assembly.for_intakes.notify_all()
 
     def _too_late(self, batch: Batch, steps: Numbers, keys: Numbers) -> tuple[Numbers, Mask]:
         """What each is counted as, and whether it could be the start of a new stream."""

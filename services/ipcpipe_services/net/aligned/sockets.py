@@ -160,6 +160,7 @@ class AlignedSockets(AlignedSource):
             os.sched_setaffinity(0, {self._cpus[number % len(self._cpus)]})
         receiver, intake, give_up = self._receivers[number], Intake(assembly, number), None
         lane, may_gather = intake.lane, receiver.buffer_bytes >= _ROOMY_SOCKET_BYTES
+        is_full = False
         try:
             while early := self._waiting[number]:
                 intake.take(early.pop(0))
@@ -168,7 +169,7 @@ class AlignedSockets(AlignedSource):
                 if give_up is None and ending.is_set():  # What has arrived is still sent.
                     give_up = began + LAST_DRAIN_SECONDS
                 lane.is_busy, packets = True, None
-                landing = intake.landing()
+                landing = intake.landing(has_backlog=is_full)
                 try:
                     packets = receiver.receive(landing)
                 finally:
