@@ -9,7 +9,7 @@ import typer
 import ipcpipe
 
 from ..terminal import say
-from . import bench, clean, consume, demo, doctor, export, metrics, produce, run, send, status, top
+from . import bench, clean, consume, demo, doctor, export, metrics, produce, run, send, status, top, view
 
 app = typer.Typer(
     add_completion=False,
@@ -47,6 +47,7 @@ for _command in (
     bench.bench,
     status.status,
     top.top,
+    view.view,
     metrics.metrics,
     doctor.doctor,
     clean.clean,
