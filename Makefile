@@ -9,7 +9,7 @@ CUDA_EXTRA ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format
 comma := ,
 WITH_CUDA := $(if $(CUDA_EXTRA),$(comma)$(CUDA_EXTRA))
 
-.PHONY: demo test test-long test-gpu chaos lint
+.PHONY: demo test test-long test-gpu chaos view-memory lint
 .PRECIOUS: $(VENV)/with-%$(CUDA_EXTRA)
 
 demo: $(VENV)/with-plot$(CUDA_EXTRA)
@@ -27,6 +27,9 @@ test-gpu: $(VENV)/with-bench$(CUDA_EXTRA)
 chaos: $(VENV)/with-test$(CUDA_EXTRA)
 	$(BIN)/python -m tests.faults.chaos --device cpu --kills 1000
 	$(BIN)/python -m tests.faults.pipeline_chaos --kills 200
+
+view-memory: $(VENV)/with-test$(CUDA_EXTRA)
+	$(BIN)/python -m benchmarks.view_memory
 
 lint: $(VENV)/with-lint$(CUDA_EXTRA)
 	$(BIN)/ruff check .

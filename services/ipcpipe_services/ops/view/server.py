@@ -4,6 +4,7 @@ A page sends {"ring": NAME or null, "channel": N} to choose, and "next" for each
 """
 
 import asyncio
+import errno
 import json
 import re
 from contextlib import suppress
@@ -39,11 +40,7 @@ async def _serve(address: Address, stop: Stop, first_ring: str | None) -> Outcom
     await runner.setup()
     surveying = asyncio.create_task(hub.run())
     try:
-        port = await _listen(runner, address)
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(
-            address.host, address.host
-        )
-        url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+        url = _url(address.host, await _listen(runner, address))
         if not guard.is_local:
             log.warning("there is no password: whoever can reach this port sees the rings' data")
         log.info("the page is at %s%s", url, f"#{first_ring}" if first_ring else "")
@@ -59,16 +56,26 @@ async def _serve(address: Address, stop: Stop, first_ring: str | None) -> Outcom
     finally:
         surveying.cancel()
         await runner.cleanup()
-    return Outcome({"host": address.host, "port": port})
+    return Outcome({"url": url})
+
+
+def _url(host: str, port: int) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
+    return f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
 
 
 async def _listen(runner: web.AppRunner, address: Address) -> int:
     try:
         await web.TCPSite(runner, address.host, address.port).start()
     except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise Failure(
+                f"port {address.port} of {address.host} is in use. Choose another --port, or 0 "
+                "for a free one."
+            ) from None
         raise Failure(
             f"cannot serve on {address.host} port {address.port}: {error}. Choose another --port, "
-            "or an address of this host."
+            "or a --host that is an address of this machine."
         ) from None
     return int(runner.addresses[0][1])
 

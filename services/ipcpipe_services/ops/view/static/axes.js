@@ -19,7 +19,7 @@ function rule(context, x, y, width, height) {
 export function frequencyAxis(context, box, frame) {
   const [size, unit] = frequencyUnit(frame);
   const [low, high] = [frame.low / size, frame.high / size];
-  const room = context.measureText(fixed(high, (high - low) / 20)).width + 36;
+  const room = context.measureText(fixed(high, (high - low) / 10)).width + 16;
   const step = roundStep(((high - low) * Math.max(room, box.width / 14)) / box.width);
   const bottom = box.y + box.height;
   for (const tick of multiples(low, high, step)) {

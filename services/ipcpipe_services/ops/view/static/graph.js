@@ -73,7 +73,8 @@ function details(ring) {
     ["block", `(${ring.shape.join(", ")}) ${ring.fields.join(", ") || ring.dtype}`],
     ["sent", `${inUnits(ring.bytes, "B")} in ${counted(ring.blocks, "block")}`],
     ...ring.counters.map(([name, value]) => [name, whole(value)]),
-    ...ring.metadata,
   ];
-  return pairs.flatMap(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]);
+  const items = (list) => list.flatMap(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]);
+  const heading = ring.metadata.length ? [h("dt", { class: "heading" }, "Metadata, as the ring was made")] : [];
+  return [...items(pairs), ...heading, ...items(ring.metadata)];
 }
