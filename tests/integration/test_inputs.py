@@ -141,12 +141,20 @@ def test_a_range_is_a_socket_for_each(text, places):
         ("udp://127.0.0.1:0", {"layout": "packets"}, "need a counter"),
         ("udp://127.0.0.1:0", {"framing": "spead"}, "need --format"),
         ("udp://127.0.0.1:0", {"framing": "vdif", "cpus": "999"}, "cannot run on core 999"),
+        ("udp://127.0.0.1:0", {"framing": "vdif", "cpus": "a"}, "^--cpus 'a' is not a list"),
         ("udp://127.0.0.1:0", {"framing": f"{PLAIN},inputs=0-3"}, "need input-offset"),
     ],
 )
 def test_a_mistake_is_refused_before_any_packet(text, options, message):
     with pytest.raises(BadUsage, match=message):
         open_source(text, Options(**options))
+
+
+def test_many_sockets_name_each_port_and_warn_of_their_buffers_once(logged, monkeypatch):
+    monkeypatch.setattr(socket.socket, "setsockopt", lambda *_: None)  # No buffer grows.
+    with listening(logged, 9, framing="vdif") as listener:
+        assert len(set(listener.ports)) == 9
+    assert logged.text.count("Raise the limit") == 1
 
 
 def test_a_dead_input_is_named_in_the_block_the_log_status_and_metrics(device, name, command):

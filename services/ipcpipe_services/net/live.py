@@ -30,8 +30,10 @@ class SocketOptions:
             return []
         try:
             cpus = parse_ids(self.cpus.strip("[]").replace(",", "+").replace(" ", ""), "--cpus")
-        except ValueError as error:
-            raise BadUsage(f"{error}. Write it like 2,3 or 2-5.") from None
+        except ValueError:
+            raise BadUsage(
+                f"--cpus {self.cpus!r} is not a list of different cores. Write it like 2,3 or 2-5."
+            ) from None
         if lacking := set(cpus) - os.sched_getaffinity(0):
             allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))))
             raise BadUsage(

@@ -32,10 +32,10 @@ _libc = ctypes.CDLL(None, use_errno=True)
 class Listening:
     """The socket itself."""
 
-    def __init__(self, address: Address, buffer_bytes: int) -> None:
+    def __init__(self, address: Address, buffer_bytes: int, *, may_warn: bool = True) -> None:
         self._socket = socket.socket(address.family, socket.SOCK_DGRAM)
         try:
-            self._enlarge(buffer_bytes)
+            self._enlarge(buffer_bytes, may_warn=may_warn)
             address.listen(self._socket)
         except OSError as error:
             self._socket.close()
@@ -48,14 +48,14 @@ class Listening:
         self._poll.register(self._socket, select.POLLIN)
         self._drops = 0
 
-    def _enlarge(self, wanted: int) -> None:
+    def _enlarge(self, wanted: int, *, may_warn: bool) -> None:
         try:
             self._socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, wanted)
         except PermissionError:
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, wanted)
         granted = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) // 2
         self.buffer_bytes = granted
-        if granted < wanted:
+        if granted < wanted and may_warn:
             log.warning(
                 "the socket buffer is %d bytes, not the %d asked for, so a burst may overflow it. "
                 "Raise the limit with: sysctl -w net.core.rmem_max=%d",

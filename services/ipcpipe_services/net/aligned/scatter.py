@@ -54,7 +54,7 @@ class _Messages:
 
 class ScatterReceiver(Listening):
     def __init__(self, address: Address, buffer_bytes: int, number: int) -> None:
-        super().__init__(address, buffer_bytes)
+        super().__init__(address, buffer_bytes, may_warn=number == 0)  # All have one limit.
         self.asked_for = BATCH
         self._number, self._is_ipv6 = number, address.family == socket.AF_INET6
         self._whole = _Messages(BATCH, ROW_BYTES)  # So few are still in the cache for their copy.

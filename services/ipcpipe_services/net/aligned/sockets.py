@@ -75,7 +75,7 @@ class AlignedSockets(AlignedSource):
 
     def _survey(self, stop: Stop) -> Findings:
         """The ring cannot be made until the packets have shown their size."""
-        ports = ", ".join(str(each.port) for each in self._receivers[:8])
+        ports = ", ".join(dict.fromkeys(str(each.port) for each in self._receivers))
         log.info("waiting for the first packets, on port %s", ports)
         framing, patience = self.framing, self._options.idle_timeout
         nbytes, heard, due = 0, None, None
