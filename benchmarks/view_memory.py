@@ -11,7 +11,8 @@ from statistics import median
 
 from playwright.sync_api import sync_playwright
 
-from tests.support.browser import chromium_path, launch, url_of
+from tests.support.browser import chromium_path, launch
+from tests.support.view import url_of
 
 # The rings of `demo --view`, and how many of each ten pages show them.
 SHOWN = ["band"] * 7 + ["spectra"] * 2 + ["camera"]

@@ -72,10 +72,12 @@ class Hub:
             self._taps.pop(ring).close()
             self._frames.pop(ring, None)
         for ring in wanted:
-            if ring not in self._taps:
-                self._taps[ring] = Tap(ring, partial(self._post, asyncio.get_running_loop(), ring))
             channels = frozenset(page.channel for page in watching if page.ring == ring)
-            self._taps[ring].channels = channels
+            if ring in self._taps:
+                self._taps[ring].channels = channels
+            else:
+                deliver = partial(self._post, asyncio.get_running_loop(), ring)
+                self._taps[ring] = Tap(ring, channels, deliver)
         if watching:
             self._is_watched.set()
         else:

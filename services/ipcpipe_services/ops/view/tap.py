@@ -42,8 +42,10 @@ def pack(picture: Picture) -> bytes:
 class Tap:
     """It calls `deliver` from its thread, with a packed frame for each of the `channels`."""
 
-    def __init__(self, ring: str, deliver: Callable[[dict[int, bytes]], None]) -> None:
-        self.channels: frozenset[int] = frozenset()
+    def __init__(
+        self, ring: str, channels: frozenset[int], deliver: Callable[[dict[int, bytes]], None]
+    ) -> None:
+        self.channels = channels
         self._ring, self._deliver = ring, deliver
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"view {ring}", daemon=True)
