@@ -46,10 +46,13 @@ def test_three_sockets_fill_the_same_blocks(logged, sharing):
 def test_a_backlog_of_many_windows_loses_nothing(logged, has_a_late_input):
     """The first packets are all kept until the ring is made, and then come at once."""
     options = dict(framing=f"{COUNTER},inputs=0-2", layout="packets", reorder_window=4)
-    with listening(logged, 2, 1, flush_after=60, **options) as listener, listener.held_up():
-        listener.send([counted(step, 0) for step in range(1000, 2000)], 0)
-        lag = 500 * has_a_late_input
-        listener.send([counted(s - lag * (i - 1), i) for s in range(1000, 2000) for i in (1, 2)], 1)
+    lag = 500 * has_a_late_input
+    second = [counted(s - lag * (i - 1), i) for s in range(1000, 2000) for i in (1, 2)]
+    with listening(logged, 2, 1, flush_after=60, **options) as listener:
+        with listener.held_up():
+            listener.send([counted(step, 0) for step in range(1000, 2000)], 0)
+            listener.send(second, 1)
+        listener.wait_for_steps(995)  # After a stop, a backlog is read for only a short time.
     blocks = listener.end()
     lacking = blocks.check_cells(range(3), first=1000)
     assert (blocks.offset, {input for _, input in lacking}) == (1000, {2} if lag else set())
