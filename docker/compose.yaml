@@ -126,5 +126,21 @@ services:
           import http.client as http; c = http.HTTPConnection("127.0.0.1", 9464);
           c.request("GET", "/metrics"); r = c.getresponse(); r.read(); assert r.status == 200
 
+  # It reads on the CPU, so it needs no GPU.
+  view:
+    <<: *member
+    command: [ipcpipe, view, --host, 0.0.0.0, --port, "9465"]
+    # The page shows the data and has no password, so only this host may reach it.
+    ports: ["127.0.0.1:${VIEW_PORT:-9465}:9465"]
+    healthcheck:
+      <<: *health
+      test:
+        - CMD
+        - python3
+        - -c
+        - >-
+          import http.client as http; c = http.HTTPConnection("127.0.0.1", 9465);
+          c.request("GET", "/"); r = c.getresponse(); r.read(); assert r.status == 200
+
 volumes:
   data:

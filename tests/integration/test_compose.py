@@ -18,9 +18,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.faults.pipeline_chaos import CODE, FIVE_NODES, check_the_sinks
 from tests.support.commands import ROOT
 from tests.support.pipelines import lines_of
+from tests.support.view import Client, peak_of
 
 ENGINE = os.environ.get("IPCPIPE_TEST_ENGINE")
-SERVICES = ["anchor", "producer", "spectrum", "recorder", "metrics"]
+SERVICES = ["anchor", "producer", "spectrum", "recorder", "metrics", "view"]
 GRACE_SECONDS = 10
 PATIENCE = 90
 
@@ -39,6 +40,7 @@ class Stack:
             "IMAGE": project,
             "METRICS_PORT": "0",
             "UDP_PORT": "0",
+            "VIEW_PORT": "0",
         }
 
     def run(self, *command):
@@ -170,6 +172,10 @@ def test_the_stack_flows_recovers_and_stops(stack):
     eventually(lambda: len(stack.outputs("*.png")) == len(stack.outputs("*.sigmf-data")) == 2)
     assert all(int(size) for _, size, _ in stack.outputs("*.png") + stack.outputs("*.sigmf-data"))
 
+    with Client(f"http://127.0.0.1:{stack.port('view', '9465/tcp')}/", "rx") as page:
+        frame = page.frame()
+    assert peak_of(frame, frame["data"]) == 125_000
+
     since, started = time.time(), time.monotonic()
     stack.compose("down")
     assert time.monotonic() - started < GRACE_SECONDS
@@ -179,7 +185,7 @@ def test_the_stack_flows_recovers_and_stops(stack):
     )
     deaths = [json.loads(line)["Actor"]["Attributes"] for line in events.splitlines()]
     statuses = {death["name"]: death["exitCode"] for death in deaths}
-    assert [statuses[stack.container(service)] for service in SERVICES[1:]] == ["0"] * 4
+    assert [statuses[stack.container(service)] for service in SERVICES[1:]] == ["0"] * 5
     order = list(statuses)
     assert order.index(stack.container("producer")) < order.index(stack.container("recorder"))
 

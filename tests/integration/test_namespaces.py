@@ -134,15 +134,15 @@ def pod(tmp_path, request):
 
 
 def test_the_default_stack_finds_its_tone(pod, real_device):
-    producer, spectrum, metrics = (
-        pod.up(name, real_device) for name in ("producer", "spectrum", "metrics")
+    producer, spectrum, metrics, view = (
+        pod.up(name, real_device) for name in ("producer", "spectrum", "metrics", "view")
     )
     pod.wait_for(spectrum, lambda: any(pod.folder.glob("spectrum-*.png")))
     summary = pod.stop(spectrum).succeeded()
     assert summary["device"].startswith(real_device)
     assert summary["peak_hz"] == [125_000]
     assert pod.stop(producer).succeeded()["device"] == summary["device"]
-    assert pod.stop(metrics).status == 0
+    assert pod.stop(metrics).status == pod.stop(view).status == 0
 
 
 def test_every_byte_reaches_a_reader_and_the_recorder(pod, real_device):

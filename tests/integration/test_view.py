@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -14,7 +15,7 @@ import ipcpipe
 from ipcpipe_services.ops.view.server import MOST_PAGES
 from tests.support import gpu
 from tests.support.commands import Command, Ended
-from tests.support.rings import files_of, send, wait_until
+from tests.support.rings import files_of, wait_until
 from tests.support.view import Client, peak_of, tone, url_of, viewers_of
 
 TUNED = {"sample_rate": 1e6, "frequency": 100e6}
@@ -35,15 +36,7 @@ def url():
 
 @pytest.fixture
 def watch(url, name, cleanup):
-    """Opens a page on the test's ring, and waits until the server reads that."""
-
-    def start():
-        page = Client(url, name)
-        page.next()
-        wait_until(lambda: viewers_of(name))
-        return cleanup.enter_context(page)
-
-    return start
+    return lambda: cleanup.enter_context(Client(url, name))
 
 
 @pytest.fixture
@@ -53,6 +46,24 @@ def make_radio(name, cleanup):
         return cleanup.enter_context(ipcpipe.create(name, TONE.shape, TONE.dtype, **options))
 
     return make
+
+
+def first_frame(page, writer, block=TONE):
+    """It goes on sending, as a reader gets only what is published after it has attached."""
+    frames = []
+
+    def has_come():
+        writer.write(block)
+        with suppress(TimeoutError):
+            frames.extend(message for message in [page.next(0.02)] if "kind" in message)
+        return frames
+
+    wait_until(has_come)
+    return frames[0]
+
+
+def newest_frame(page, writer):
+    return page.until(lambda message: message.get("seq") == writer.totals.blocks - 1)
 
 
 def request(url, method="GET", path="/", **headers):
@@ -119,58 +130,53 @@ def test_one_reader_serves_all_pages_and_leaves_with_the_last(url, name, make_ra
         elsewhere.next()
         assert viewers_of(name) == []
         with Client(url, name) as first, Client(url, name) as second:
-            wait_until(lambda: viewers_of(name))
-            writer.write(TONE)
-            assert first.frame()["seq"] == second.frame()["seq"] == 0
+            assert first_frame(first, writer)["ring"] == second.frame()["ring"] == name
             assert [reader.lossy for reader in viewers_of(name)] == [True]
         wait_until(lambda: not viewers_of(name))
 
 
-def test_nothing_waits_for_a_slow_page_or_piles_up_behind_it(make_writer, watch):
-    writer = make_writer("cpu", slots=8)
+def test_nothing_waits_for_a_slow_page_or_piles_up_behind_it(make_radio, watch):
+    writer = make_radio()
     slow, quick = watch(), watch()
-    for lap in range(1, 4):
-        send(writer, *range(20), timeout=0)
-        quick.until(lambda message, lap=lap: message.get("seq") == 20 * lap - 1)
+    first_frame(quick, writer)
+    for _ in range(3):
+        for _ in range(2 * writer.slots):
+            writer.write(TONE, timeout=0)
+        newest = newest_frame(quick, writer)
     with pytest.raises(TimeoutError):
         slow.receive(timeout=0.01)
-    assert slow.frame()["seq"] == 59
+    assert slow.frame()["seq"] == newest["seq"]
 
 
 @pytest.mark.long
 def test_the_reader_leaves_a_page_that_has_stopped_asking_and_comes_back(name, make_radio, watch):
-    writer = make_radio()
-    page = watch()
+    writer, page = make_radio(), watch()
+    first_frame(page, writer)
     wait_until(lambda: not viewers_of(name))
-    page.next()
-    wait_until(lambda: viewers_of(name))
-    writer.write(TONE)
-    assert page.frame()["seq"] == 0
+    first_frame(page, writer)
+    assert len(viewers_of(name)) == 1
 
 
 def test_it_shows_the_tone_and_follows_a_retune(make_radio, watch, device):
-    writer = make_radio(device)
-    page = watch()
-    for marks, peak in (({}, 100.125e6), ({"frequency": 200e6}, 200.125e6), ({}, 200.125e6)):
+    writer, page = make_radio(device), watch()
+    frame = first_frame(page, writer)
+    assert peak_of(frame, frame["data"]) == 100.125e6
+    for marks in ({"frequency": 200e6}, {}):
         writer.write(TONE, metadata=marks)
-        frame = page.frame()
-        assert (peak_of(frame, frame["data"]), frame["is_tuning_sure"]) == (peak, True)
+        frame = newest_frame(page, writer)
+        assert (peak_of(frame, frame["data"]), frame["is_tuning_sure"]) == (200.125e6, True)
 
 
 def test_it_shows_a_ring_that_is_filled_on_the_gpu(make_radio, watch, cuda):
     writer = make_radio(cuda, fill="device")
-    page = watch()
-    writer.write(gpu.cupy().asarray(TONE))
-    frame = page.frame()
+    frame = first_frame(watch(), writer, gpu.cupy().asarray(TONE))
     assert peak_of(frame, frame["data"]) == 100.125e6
 
 
 def test_a_page_that_comes_late_is_told_that_it_may_have_missed_a_retune(make_radio, watch):
     writer = make_radio()
     writer.write(TONE, metadata={"frequency": 200e6})
-    page = watch()
-    writer.write(TONE)
-    assert not page.frame()["is_tuning_sure"]
+    assert not first_frame(watch(), writer)["is_tuning_sure"]
 
 
 def test_a_ring_that_it_cannot_read_says_why(url, name, make_radio):

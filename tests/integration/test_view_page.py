@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from itertools import groupby
+from itertools import dropwhile, groupby
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -129,7 +129,8 @@ class Plot:
         return np.reshape(found, (-1, 4))[:, :3]
 
     def column(self, x):
-        return list(map(tuple, self.pixels(x, self.top, 1, 400).tolist()))
+        height = int(self.box["height"]) - self.top - 10
+        return list(map(tuple, self.pixels(x, self.top, 1, height).tolist()))
 
     def shows_a_line_at(self, value):
         """In the waterfall's newest rows, of which the very first may be still empty."""
@@ -226,8 +227,8 @@ def test_a_pause_is_a_gap_and_lost_rows_are_marked(shown, feed, name):
     wait_until(lambda: Plot(shown).shows_a_line_at(100.0512))
     plot = Plot(shown)
     is_gap = [colour in GAP_COLOURS for colour in plot.column(plot.x_of(100.0512))]
-    # From the top: the tone, the pause, the tone again, and the time before the page was open.
-    assert [gap for gap, _ in groupby(is_gap)][-4:] == [False, True, False, True]
+    # From the top: the tone, the pause, and the tone before it.
+    assert [gap for gap, _ in groupby(dropwhile(bool, is_gap))][:3] == [False, True, False]
 
     margin = int(plot.box["width"]) - 10
     assert LOSS_COLOUR not in plot.column(margin)
