@@ -16,6 +16,7 @@ from ipcpipe_services.ops.metrics import RingCollector
 from ipcpipe_services.options import Options
 from ipcpipe_services.outcome import BadUsage, Failure
 from ipcpipe_services.sources import open_source
+from ipcpipe_services.stopping import Stop
 from tests.support import packets as vita
 from tests.support.gpu import host
 from tests.support.inputs import COUNTER, PATIENCE, cell, check_counts, counted, listening, replay
@@ -158,6 +159,14 @@ def test_many_sockets_name_each_port_and_warn_of_their_buffers_once(logged, monk
     with listening(logged, 9, framing="vdif") as listener:
         assert len(set(listener.ports)) == 9
     assert logged.text.count("Raise the limit") == 1
+
+
+@pytest.mark.parametrize("framing", ["vdif", "vita49"])
+def test_a_source_that_is_only_checked_does_not_say_that_it_waits(logged, framing):
+    (stop := Stop()).request()
+    with pytest.raises(InterruptedError):
+        open_source("udp://127.0.0.1:0", Options(framing=framing), stop)
+    assert "waiting" not in logged.text
 
 
 def test_a_dead_input_is_named_in_the_block_the_log_status_and_metrics(device, name, command):

@@ -57,7 +57,8 @@ class UdpSource(PacketSource):
 
     def _wait_for_description(self, stop: Stop) -> StreamInfo:
         """The ring cannot be made until the format is known."""
-        log.info("waiting for %s", self.framing.awaited)
+        if not stop.requested:  # A pipeline's check only tries the socket.
+            log.info("waiting for %s", self.framing.awaited)
         kept_bytes, heard = 0, None
         while (info := self.framing.describe(self.stated)) is None:
             if stop.requested:

@@ -76,7 +76,8 @@ class AlignedSockets(AlignedSource):
     def _survey(self, stop: Stop) -> Findings:
         """The ring cannot be made until the packets have shown their size."""
         ports = ", ".join(dict.fromkeys(str(each.port) for each in self._receivers))
-        log.info("waiting for the first packets, on port %s", ports)
+        if not stop.requested:  # A pipeline's check only tries the sockets.
+            log.info("waiting for the first packets, on port %s", ports)
         framing, patience = self.framing, self._options.idle_timeout
         nbytes, heard, due = 0, None, None
         watch = _UNLISTED_SECONDS if framing.inputs is None else _LISTED_SECONDS
