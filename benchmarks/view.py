@@ -6,6 +6,7 @@ The page is opened and closed in turn, and each timing is compared with its own 
 import argparse
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -110,7 +111,8 @@ def uploaded(noise: np.ndarray, page: Connection, given: argparse.Namespace) -> 
         rings = {"the samples": ring, "the spectra": spectra}
         compare(trial, rings, noise.nbytes, 0.65 * given.seconds)
         writer.close()
-        assert sink.summary()["rows"] == spectrogram.summary()["spectra"] > 0
+        # In this order, since the sink waits for ever if the stage has failed.
+        assert 0 < spectrogram.summary()["spectra"] == sink.summary()["rows"]
 
 
 def filled_on_the_gpu(noise: np.ndarray, page: Connection, given: argparse.Namespace) -> None:
@@ -139,6 +141,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=17, help="For all timings together.")
     parser.add_argument("--timing", type=float, default=0.5, help="The seconds of each.")
     given = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))  # So that the children end too.
     with ExitStack() as stack:
         command = [sys.executable, "-m", "ipcpipe", "view", "--port", "0"]
         pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}

@@ -61,19 +61,25 @@ def readings_of(pages: int, minutes: float) -> list[dict[str, float]]:
         for index, tab in enumerate(tabs):
             tab.goto(f"{url}#{prefix}{SHOWN[index % len(SHOWN)]}", timeout=120_000)
         inspector = browser.new_browser_cdp_session()
+        sessions = [context.new_cdp_session(tab) for tab in tabs]
         readings, started = [], time.monotonic()
         for step in range(1, READINGS + 1):
             due = started + step * minutes * 60 / READINGS
             tabs[0].wait_for_timeout(max(0, due - time.monotonic()) * 1000)
+            for session in sessions:  # Or garbage, which comes and goes, would hide a leak.
+                session.send("HeapProfiler.collectGarbage")
+            heaps = [session.send("Runtime.getHeapUsage") for session in sessions]
             processes = inspector.send("SystemInfo.getProcessInfo")["processInfo"]
             reading = {
                 "minutes": (time.monotonic() - started) / 60,
                 "server": megabytes([server]),
                 "browser": megabytes([each["id"] for each in processes]),
+                "scripts": sum(heap["usedSize"] for heap in heaps) / 1e6,
                 "frames": min(tab.evaluate("framesSeen") for tab in tabs),
             }
             line = "{minutes:4.1f} min: server {server:.1f} MB, browser {browser:.0f} MB"
-            print(f"{line}, at least {{frames:,}} frames a page".format(**reading), flush=True)
+            line += " (scripts' heaps {scripts:.1f} MB), at least {frames:,} frames a page"
+            print(line.format(**reading), flush=True)
             readings.append(reading)
     return readings
 
@@ -86,7 +92,7 @@ def main() -> None:
     if chromium_path() is None:
         sys.exit("this needs Chromium. Install it: apt-get install chromium")
     readings = readings_of(given.pages, given.minutes)[SETTLING_READINGS:]
-    early, late = readings[:5], readings[-5:]  # Garbage collection makes any one reading jump.
+    early, late = readings[:5], readings[-5:]
     problems = ["a page got no frames"] * (late[-1]["frames"] == late[0]["frames"])
     for who in ("server", "browser"):
         before, after = (median(each[who] for each in part) for part in (early, late))

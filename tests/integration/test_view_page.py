@@ -181,12 +181,24 @@ def test_the_colour_scale_finds_a_faint_tone(shown, feed):
     wait_until(lambda: Plot(shown).shows_a_line_at(100.0512))
 
 
+def test_rows_can_be_shown_as_spectra(shown, feed):
+    feed(np.ones((256, 64), "f4") + (np.arange(64) == 40), {})
+    shown.select_option("#mode", label="Rows as spectra")
+    expect(shown.locator("#caption")).to_have_text("peak bin 40, 2")
+
+
+def test_a_producer_that_waits_for_readers_is_explained(shown, make_writer):
+    make_writer("cpu")
+    expect(shown.locator("#notice")).to_contain_text("--readers 0")
+
+
 def test_a_stalled_reader_is_named_until_it_goes(shown, feed, make_reader, name):
     feed()
     reader = make_reader(label="archive")
     alert = shown.locator("#alerts p", has_text=name)
     expect(alert).to_have_text(re.compile(rf"archive \(pid \d+\) holds back {name}\."))
     expect(card_of(shown, name)).to_contain_text("8/8 slots full")
+    expect(card_of(shown, name)).to_contain_text("idle")
     expect(shown).to_have_title(re.compile(r"\(!\)"))
     reader.close()
     expect(alert).to_have_count(0)

@@ -26,6 +26,10 @@ class Contents:
     bins: int = 0  # Of each spectrum, in a ring of spectra.
     axis: FrequencyAxis | None = None  # Where those lie, if the ring says.
 
+    @property
+    def may_be_spectra(self) -> bool:
+        return self.kind == "samples" and not self.is_complex and self.channels >= _FEWEST_BINS
+
 
 def number(value: object) -> float | None:
     """Metadata can hold anything."""

@@ -1,6 +1,7 @@
 """Reducing a block to what a page can draw. The work is bounded, however large the block is."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,9 @@ from ...frequency_axis import FrequencyAxis
 from ...outcome import Summary
 from .contents import Contents
 
-VALUES = -1  # In place of a channel: any ring can be shown as its newest values.
+# In place of a channel. Any ring can be shown as its newest values, and a stage of the user's own
+# may write spectra without saying so.
+VALUES, ROWS_AS_SPECTRA = -1, -2
 BINS = 1024  # Of our own transforms.
 _MOST_BINS = 2048  # Sent to a page.
 _SEGMENTS = 64  # Transforms for one look.
@@ -33,6 +36,12 @@ class Look(NamedTuple):
     lines: int  # How many lines of the waterfall the block should give.
 
 
+def can_draw(contents: Contents, channel: int) -> bool:
+    if channel == ROWS_AS_SPECTRA:
+        return contents.may_be_spectra
+    return VALUES <= channel < contents.channels
+
+
 def draw(contents: Contents, look: Look, channel: int) -> Picture:
     with np.errstate(all="ignore"):  # NaN and overflow are the data's own, and are drawn as gaps.
         if channel == VALUES or contents.kind == "values":
@@ -40,6 +49,8 @@ def draw(contents: Contents, look: Look, channel: int) -> Picture:
         if contents.kind == "image":
             frames = look.array[contents.names[channel]] if contents.names else look.array
             return _image(frames[-1])
+        if channel == ROWS_AS_SPECTRA:
+            return _spectra(replace(contents, bins=contents.channels), look, 0)
         if contents.kind == "spectra":
             return _spectra(contents, look, channel)
         return _spectrum(contents, look, channel)

@@ -14,6 +14,7 @@ from . import graph
 
 _RATE_SECONDS = 4.0
 _LOOKS_AT_HOLDING = 4  # A busy ring is full now and then. It is held when it is for most of these.
+_STALL_SECONDS, _STALL_BLOCKS = 2.0, 3
 _REMEMBERED = 1024
 _LONGEST_TEXT = 400
 _AS_THEY_ARE = (
@@ -81,7 +82,7 @@ class Survey:
         meter = past.update(ring, now) if ring["slots"] else RateMeter(1, now, 0)
         return {key: ring[key] for key in _AS_THEY_ARE} | {
             "problem": ring.get("problem"),
-            "bytes_per_second": meter.bytes_per_second,
+            "bytes_per_second": 0 if _has_stalled(ring, meter) else meter.bytes_per_second,
             "idle_seconds": meter.idle_seconds,
             "restarts": past.restarts,
             "absent_inputs": list(absent_inputs(ring).items()),
@@ -100,6 +101,13 @@ class Survey:
             looks.append(reader["holds"])
             reader |= {"restarts": past.restarts, "holds": 2 * sum(looks) > _LOOKS_AT_HOLDING}
         return readers
+
+
+def _has_stalled(ring: Summary, meter: RateMeter) -> bool:
+    """The meter keeps its rate for twice its span, which is too long beside a frozen picture."""
+    overdue_bytes = meter.idle_seconds * meter.bytes_per_second
+    block_bytes: float = ring["bytes"] / max(1, ring["blocks"])
+    return meter.idle_seconds > _STALL_SECONDS and overdue_bytes > _STALL_BLOCKS * block_bytes
 
 
 def _readers_and_groups(ring: Summary) -> list[Summary]:

@@ -15,7 +15,7 @@ from ...samples import RESTARTED
 from ..rates import RateMeter
 from .contents import contents_of, number
 from .graph import LABEL
-from .pictures import VALUES, Look, Picture, draw
+from .pictures import Look, Picture, can_draw, draw
 
 FRAME_SECONDS = 0.1
 _BYTES_PER_SECOND = 64 << 20
@@ -174,9 +174,9 @@ class _Stream:
         self._drawn = self._came
         frames, about = {}, self._about(block)
         for asked in channels:
-            channel = asked if VALUES <= asked < contents.channels else 0
+            channel = asked if can_draw(contents, asked) else 0
             frequency = self._frequency
-            if len(self._frequencies) == contents.channels:
+            if len(self._frequencies) == contents.channels and channel >= 0:
                 frequency = number(self._frequencies[channel])
             look = Look(block.array, block.offset, block.missing_rows > 0, frequency, lines)
             header, data = draw(contents, look, channel)
@@ -198,6 +198,7 @@ class _Stream:
             "is_tuning_sure": self._is_tuning_sure,
             "holds": contents.kind,
             "channels": contents.channels,
+            "may_be_spectra": contents.may_be_spectra,
             "names": contents.names,
             "note": contents.note,
         }

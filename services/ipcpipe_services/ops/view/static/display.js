@@ -6,10 +6,11 @@ import { counted, duration, inUnits, joined, short, whole } from "./format.js";
 import { SPANS } from "./history.js";
 import { Plot } from "./plot.js";
 
-const VALUES = -1; // In place of a channel.
+const [VALUES, ROWS_AS_SPECTRA] = [-1, -2]; // In place of a channel.
 const LONGEST_LIST = 256; // More channels are chosen by number.
 const PANELS = { lines: "plot", image: "image", values: "values" };
 const UNSURE = "The centre frequency is the last one seen. A retune in a block that was not read would be missed.";
+const NO_BLOCK_YET = "No block yet. A producer that waits for readers does not count this page: start a consumer, or give it --readers 0.";
 
 const options = (names) => names.map((name, value) => h("option", { value }, name));
 
@@ -31,7 +32,7 @@ export class Display {
       byId("channel").value = byId("number").value = channel;
       this.#ask(channel);
     };
-    byId("mode").onchange = ({ target }) => this.#ask(target.value === "1" ? VALUES : Number(byId("number").value));
+    byId("mode").onchange = ({ target }) => this.#ask(Number(target.value) || Number(byId("number").value));
   }
 
   get hasPicture() {
@@ -66,6 +67,7 @@ export class Display {
     if (!ring) return `There is no ring ${this.ring} now. It will show here when a writer makes it.`;
     if (ring.state === "dead") return `This ring is dead: its writer, pid ${ring.pid}, was killed. It will show here when that is restarted.`;
     if (ring.problem || this.#problem) return ring.problem || this.#problem;
+    if (!ring.blocks) return NO_BLOCK_YET;
     if (!this.#frame) return "Waiting for the next block.";
     const isStalled = ring.idle_seconds > Math.max(3, 2 * (this.#frame.seconds ?? 0));
     return isStalled ? `No block for ${duration(time - this.#frame.time)}.` : "";
@@ -79,8 +81,8 @@ export class Display {
   onFrame(frame) {
     if (frame.ring !== this.ring || frame.kind === "nothing") return;
     if (frame.kind === "problem") return void (this.#problem = frame.problem);
-    if (this.#channel >= frame.channels) { // The new writer has fewer.
-      byId("channel").value = byId("number").value = 0;
+    if (this.#channel >= frame.channels || (this.#channel === ROWS_AS_SPECTRA && !frame.may_be_spectra)) {
+      byId("mode").value = byId("channel").value = byId("number").value = 0; // A new writer sends other rows.
       return this.#ask(0);
     }
     if (frame.channel !== this.#channel) return;
@@ -96,13 +98,17 @@ export class Display {
     setText("note", [frame.note, isUnsure && UNSURE].filter(Boolean).join(" "));
   }
 
-  #showControls({ kind, holds, channels, names }) {
-    patch(byId("mode"), options([holds === "image" ? "Image" : "Spectrum", "Values"]));
+  #showControls({ kind, holds, channel, channels, names, may_be_spectra }) {
+    patch(byId("mode"), [
+      h("option", { value: 0 }, holds === "image" ? "Image" : "Spectrum"),
+      h("option", { value: VALUES }, "Values"),
+      ...(may_be_spectra ? [h("option", { value: ROWS_AS_SPECTRA }, "Rows as spectra")] : []),
+    ]);
     if (channels <= LONGEST_LIST) {
       patch(byId("channel"), options(Array.from({ length: channels }, (_, index) => names[index] ?? String(index))));
     }
     byId("number").max = channels - 1;
-    const hasChoice = kind !== "values" && channels > 1;
+    const hasChoice = kind !== "values" && channel >= 0 && channels > 1;
     show("mode-label", holds !== "values");
     show("channel-label", hasChoice && channels <= LONGEST_LIST);
     show("number-label", hasChoice && channels > LONGEST_LIST);
@@ -114,7 +120,7 @@ export class Display {
     this.#plot.add(frame);
     const subtitle = joined(
       frame.centre !== null && `centre ${inUnits(frame.centre, "Hz", 10)}`,
-      frame.axis === "Hz" ? `span ${inUnits(frame.high - frame.low, "Hz", 4)}` : "no frequencies in its metadata",
+      frame.axis === "Hz" ? `span ${inUnits(frame.high - frame.low, "Hz", 4)}` : frame.axis === "bin" ? "no frequency axis stated" : "no sample rate stated",
       counted(frame.bins, "bin"));
     return [subtitle, this.#plot.peak()];
   }

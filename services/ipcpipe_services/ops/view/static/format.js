@@ -36,7 +36,8 @@ export function fixed(value, step) {
 /** The unit of a frame's frequency axis, and how many of the frame's own it holds. */
 export function frequencyUnit({ axis, low, high }) {
   if (axis !== "Hz") return [1, axis === "bin" ? "bin" : "cycles per sample"];
-  const [size, prefix] = prefixFor(Math.max(Math.abs(low), Math.abs(high)));
+  // A narrow band reads better as 1420.4 MHz than as 1.4204 GHz.
+  const [size, prefix] = prefixFor(Math.min(Math.max(Math.abs(low), Math.abs(high)), Math.max(1e8, high - low)));
   return [size, `${prefix}Hz`];
 }
 

@@ -7,15 +7,15 @@ const line = (style, text) => text && h("span", { class: `small ${style}` }, tex
 
 export function drawGraph(rings, chosen) {
   const byName = new Map(rings.map((ring) => [ring.name, ring]));
-  const ringItem = (ring) =>
-    h("li", { class: ring.parent ? "output" : "" },
+  const ringItem = (ring, isOnlyOutput) =>
+    h("li", { class: isOnlyOutput ? "output" : "" },
       ringCard(ring, ring.name === chosen),
       h("ul", {}, ring.readers.map(readerItem)));
   const readerItem = (reader) =>
     h("li", { class: reader.holds ? "holds" : reader.lossy ? "lossy" : "" },
       readerCard(reader),
-      h("ul", {}, reader.writes.map((name) => ringItem(byName.get(name)))));
-  patch(byId("graph"), [h("ul", {}, rings.filter((ring) => !ring.parent).map(ringItem))]);
+      h("ul", {}, reader.writes.map((name) => ringItem(byName.get(name), reader.writes.length === 1))));
+  patch(byId("graph"), [h("ul", {}, rings.filter((ring) => !ring.parent).map((ring) => ringItem(ring, false)))]);
   patch(byId("details"), details(byName.get(chosen)));
 }
 
