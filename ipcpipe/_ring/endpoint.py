@@ -49,6 +49,11 @@ class Endpoint(Enterable):
         return self._core.description.offset
 
     @property
+    def generation(self) -> str:
+        """Random text that tells this writer's ring from any other of the same name."""
+        return self._core.description.generation
+
+    @property
     def device(self) -> str:
         """Where this end works: "cpu" or "cuda:N"."""
         return self._core.device.name

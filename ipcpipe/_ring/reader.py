@@ -156,6 +156,15 @@ class Reader(Endpoint):
         """
         return self._core.call(self._core.status, None)
 
+    @property
+    def end_offset(self) -> int | None:
+        """Where the stream ended, once `receive` has raised EndOfStream for a closed ring.
+
+        It allows for rows that were dropped after the last block, and for blocks that this reader
+        did not get. Until then, and after a crash or a `stop`, it is None.
+        """
+        return self._core.end_offset()
+
     def __iter__(self) -> Self:
         return self
 

@@ -9,7 +9,7 @@ from .._faults import Point, armed, reach
 from .._protocol.description import Description
 from .._protocol.groups import Leaving
 from .._protocol.layout import MAX_SLOTS
-from .._protocol.read_cursor import Pending
+from .._protocol.read_cursor import Ending, Pending
 from .._protocol.seats import Source
 from .._protocol.watching import watch
 from .arguments import check_count, check_timeout
@@ -64,6 +64,11 @@ class ReaderCore(Core):
         nbytes = so_far.rows * self.description.row_bytes
         lost = so_far.missing_rows, so_far.dropped_rows, so_far.skipped_blocks
         return Totals(so_far.blocks, so_far.rows, nbytes, *lost)
+
+    def end_offset(self) -> int | None:
+        lender = self._latest()
+        is_closed = lender.is_finished and lender.cursor.ending is Ending.CLOSED
+        return lender.end_offset if is_closed else None
 
     def receive(self, timeout: float | None) -> ReadBlock:
         return ReadBlock(self._borrow(timeout if timeout is None else check_timeout(timeout)))

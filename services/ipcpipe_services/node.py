@@ -49,6 +49,7 @@ class Node:
     def __init__(self) -> None:
         self.progress = Progress()
         self.output_kind: dict[str, Any] = {}  # What a restart must go on writing.
+        self.notes: dict[str, Any] = {}  # A bridge's, for its next start and for its neighbours.
 
     def seat_at(self, ring: str) -> dict[str, Any]:
         """The arguments of `attach` that keep this node's place while it is restarted."""
@@ -65,6 +66,13 @@ class Node:
     def check_writer(self, ring: str) -> None:
         """Raises Failure if the ring's writer has failed for good."""
 
+    def stream_goes_on(self, ring: str) -> bool:
+        """Whether the ring ends only because this host was stopped, and not its source's."""
+        return False
+
+    def run_is_stopping(self) -> bool:
+        return False
+
     def readers_are_seated(self) -> bool:
         """Whether all who are meant to read this node's ring will get its next block."""
         return True
@@ -80,6 +88,9 @@ class Node:
 
     def save_output_kind(self, kind: dict[str, Any]) -> None:
         self.output_kind = kind
+
+    def save_notes(self, **notes: Any) -> None:
+        self.notes |= notes
 
     def of_this_start(self, totals: Summary) -> Summary:
         """The part of a summary that `progress` does not give for all the starts together."""

@@ -25,6 +25,10 @@ class BadUsage(Failure):
     exit_status = 2
 
 
+class Final(Failure):
+    """A restart would hide it, or meet it again."""
+
+
 def describe(error: Exception) -> str:
     """Our own errors speak for themselves. Others, CuPy's among them, need their type."""
     if isinstance(error, ipcpipe.RingError):

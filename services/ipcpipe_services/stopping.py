@@ -6,7 +6,8 @@ import functools
 import os
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 POLL_SECONDS = 0.05
@@ -26,7 +27,7 @@ class Stop:
 
     def request(self) -> None:
         self._event.set()
-        for callback in self._callbacks:
+        for callback in list(self._callbacks):
             callback()
 
     def on_request(self, callback: Callable[[], None]) -> None:
@@ -34,6 +35,15 @@ class Stop:
         self._callbacks.append(callback)
         if self.requested:
             callback()
+
+    @contextmanager
+    def calling(self, callback: Callable[[], None]) -> Iterator[None]:
+        """As `on_request`, for a while."""
+        self.on_request(callback)
+        try:
+            yield
+        finally:
+            self._callbacks.remove(callback)
 
     def sleep(self, seconds: float) -> None:
         self._event.wait(seconds)

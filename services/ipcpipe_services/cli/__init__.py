@@ -9,7 +9,22 @@ import typer
 import ipcpipe
 
 from ..terminal import say
-from . import bench, clean, consume, demo, doctor, export, metrics, produce, run, send, status, top, view
+from . import (
+    bench,
+    clean,
+    consume,
+    demo,
+    doctor,
+    export,
+    metrics,
+    produce,
+    run,
+    send,
+    serve,
+    status,
+    top,
+    view,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -41,6 +56,8 @@ for _command in (
     demo.demo,
     produce.produce,
     send.send,
+    serve.serve,
+    serve.keygen,
     consume.consume,
     run.run,
     export.export,

@@ -73,6 +73,15 @@ def positive(metavar: str, text: str) -> Any:
 
 
 Ring = Annotated[str, typer.Argument(metavar="RING", help="The ring's name.")]
+NamedRing = Annotated[
+    str, typer.Argument(metavar="RING", parser=_parse_ring, help="The ring's name.")
+]
+Keys = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="A bridge: the folder from `ipcpipe keygen`.")
+]
+TrustedNetwork = Annotated[
+    bool, typer.Option("--trusted-network", help="Serve other hosts with no keys.")
+]
 AnyRing = Annotated[
     str | None, typer.Argument(metavar="[RING]", parser=_parse_ring, help="By default, every ring.")
 ]

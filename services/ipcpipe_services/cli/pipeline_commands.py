@@ -10,6 +10,7 @@ import typer
 
 from ..outcome import BadUsage
 from ..runner import file
+from ..runner.hosts import Placement, share_of
 from ..runner.pipeline import Pipeline
 from ..sources.producer import SourceRequest
 from ..stages.plans import StageRequest
@@ -17,7 +18,19 @@ from .consume import consume, stage_request
 from .produce import produce, source_request
 
 
-def read_pipeline(path: Path, device: str | None, text: str | None = None) -> Pipeline:
+def read_pipeline(
+    path: Path, device: str | None, text: str | None = None, placement: Placement | None = None
+) -> Pipeline:
+    """All of it, for one machine, or with `placement` one host's share."""
+    pipeline = read_all_hosts(path, device, text)
+    if placement is not None:
+        pipeline = share_of(pipeline, placement)
+    file.check_it_fits_one_host(pipeline)
+    return pipeline
+
+
+def read_all_hosts(path: Path, device: str | None, text: str | None = None) -> Pipeline:
+    """It may be more than one machine could run."""
     return file.parse(path, file.read_text(path) if text is None else text, _Commands(), device)
 
 

@@ -1,6 +1,7 @@
 """`ipcpipe produce`."""
 
 from dataclasses import fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -23,7 +24,7 @@ def produce(
     source: Annotated[
         list[str],
         about.source(
-            "tone, pattern, a file, -, module:generator, or udp, zmq or rtl_tcp://HOST:PORT."
+            "tone, pattern, a file, -, module:generator, or udp, ring, zmq or rtl_tcp://HOST:PORT."
         ),
     ],
     device: Device = "auto",
@@ -72,7 +73,8 @@ def produce(
         float | None, options.seconds("A socket: end after this silence.")
     ] = None,
     connect_timeout: Annotated[
-        float | None, options.seconds("A connection: wait for its sender. By default 5.")
+        float | None,
+        options.seconds("A connection: wait for its sender. By default 5, or for ring:// 30."),
     ] = None,
     gain: Annotated[
         str | None, typer.Option(metavar="DB", help="rtl_tcp: the tuner's gain, or auto.")
@@ -91,6 +93,16 @@ def produce(
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="A capture's destination port.")
     ] = None,
+    keys: options.Keys = None,
+    lossy: Annotated[
+        bool, typer.Option("--lossy", help="ring://: skip blocks, and never hold the writer back.")
+    ] = False,
+    group: Annotated[
+        str | None, typer.Option(metavar="NAME", help="ring://: share the blocks with other hosts.")
+    ] = None,
+    resume_seconds: Annotated[
+        float | None, options.seconds("ring://: keep the seat for less than the server's limit.")
+    ] = None,
     set: about.Settings = None,
     json: Json = False,
 ) -> None:
@@ -102,7 +114,8 @@ def produce(
 
 def source_request(params: dict[str, Any]) -> "SourceRequest":
     """From the command's options, as they have been parsed."""
-    from ..sources.producer import ProducerOptions, SourceRequest
+    from ..sources.producer import SourceRequest
+    from ..sources.ring_life import ProducerOptions
 
     given = dict(params)
     ring, spec = given.pop("ring"), about.one_source(given.pop("source"))
@@ -116,7 +129,9 @@ def source_request(params: dict[str, Any]) -> "SourceRequest":
     del given["json"]
     given |= {
         "start_time": about.start_time_of(given["start_time"]),
-        "metadata": about.metadata_of(given["metadata"]),
+        "metadata": about.metadata_of(given["metadata"]) or None,
+        "lossy": given["lossy"] or None,
+        "keys": given["keys"] and Path(given["keys"]),
         "gro": given["gro"] or None,
         "set": parse_settings(given["set"]) or None,
     }

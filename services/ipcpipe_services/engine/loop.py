@@ -8,12 +8,12 @@ from fractions import Fraction
 import ipcpipe
 
 from ..node import Node
-from ..outcome import BadUsage, Outcome, Summary, describe, reader_summary
+from ..outcome import BadUsage, Final, Outcome, Summary, describe, reader_summary
 from ..stopping import Stop
 from ..terminal import progress
 from .inlet import Inlet
 from .outlet import Outlet, Stopped
-from .plan import BuiltIn, Final, Function, Plan, WholeStream, Windowed
+from .plan import BuiltIn, Function, Plan, WholeStream, Windowed
 from .results import Result, use_device
 from .turns import AFTER_THE_OTHERS
 from .workers import DROPPED, Pool

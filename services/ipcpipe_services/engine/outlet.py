@@ -12,12 +12,12 @@ import numpy as np
 import ipcpipe
 
 from ..node import Node
-from ..outcome import BadUsage
+from ..outcome import BadUsage, Final
 from ..stopping import Stop
 from ..terminal import log
 from .carry import Carry
 from .masks import Masks
-from .plan import BuiltIn, Final, Placed, Plan, Windowed
+from .plan import BuiltIn, Placed, Plan, Windowed
 from .results import Result, copy_into, use_device
 from .turns import Wait, until
 

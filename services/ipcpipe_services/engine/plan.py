@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import ipcpipe
 
 from ..node import Node
-from ..outcome import BadUsage, Failure, Summary
+from ..outcome import BadUsage, Final, Summary
 from ..user_code import blame
 from .inlet import Seat
 from .results import as_rows
@@ -69,10 +69,6 @@ class Windowed(Transform):
     def results(self, block: ipcpipe.ReadBlock, origin: int) -> Iterator[Placed]:
         """`origin` is an offset at which a window starts."""
         raise NotImplementedError
-
-
-class Final(Failure):
-    """A restart would hide it, or meet it again."""
 
 
 @dataclass(frozen=True)

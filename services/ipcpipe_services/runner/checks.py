@@ -9,6 +9,8 @@ from rich.text import Text
 from rich.tree import Tree
 
 from ..engine.plan import Plan
+from ..net.bridge import is_a_far_ring, require_zeromq
+from ..net.bridge.requests import ServeRequest
 from ..options import Options
 from ..outcome import BadUsage, Failure, Outcome, describe
 from ..sources import open_source
@@ -30,6 +32,8 @@ def check_code(pipeline: Pipeline) -> None:
             if isinstance(request, SourceRequest):
                 if names_a_generator(request.source):
                     _check_source(request)
+            elif isinstance(request, ServeRequest):
+                continue
             elif request.is_a_known_sink and not node.workers:
                 check_settings(node.what, find_stage(node.what), request.flags, request.settings)
             else:
@@ -43,6 +47,8 @@ def check(pipeline: Pipeline) -> Outcome:
         with _naming(node):
             if isinstance(node.request, SourceRequest):
                 _check_source(node.request)
+            elif isinstance(node.request, ServeRequest):
+                _check_server(node.request)
             elif node.what != "cat":  # It would check this process's standard output.
                 _check_stage(node, node.request)
             elif node.workers:
@@ -50,6 +56,7 @@ def check(pipeline: Pipeline) -> Outcome:
     summary = {
         name: {"inputs": node.inputs, "runs": node.what, "process": node.process}
         | {"workers": node.workers or 1}
+        | ({} if node.host is None else {"host": node.host})
         for name, node in pipeline.nodes.items()
     }
     return Outcome({"nodes": summary}, view=graph(pipeline))
@@ -67,11 +74,26 @@ def _check_source(request: SourceRequest) -> None:
     spec, options, stop = request.source, Options(**request.options), Stop()
     if names_a_generator(spec):
         load_generator(spec, options)
+    elif is_a_far_ring(spec):
+        require_zeromq()
+        from ..sources.far_ring import check_subscription
+
+        check_subscription(spec, options, request.ring_options)
     elif spec != "-" and (os.path.isfile(spec) or not os.path.exists(spec)):  # Not a named pipe.
         if "://" in spec:
             stop.request()
         with suppress(InterruptedError):
             open_source(spec, options, stop).close()
+
+
+def _check_server(request: ServeRequest) -> None:
+    require_zeromq()
+    from ..net.bridge.listener import check_listening
+
+    try:
+        check_listening(request)
+    except BadUsage as error:
+        raise BadUsage(f"{error} They are keys of [bridges], and options of `run`.") from None
 
 
 def _check_stage(node: NodeSpec, request: StageRequest) -> None:
@@ -99,7 +121,8 @@ def graph(pipeline: Pipeline) -> RenderableType:
     for name, node in pipeline.nodes.items():
         notes = [f"triggers from {each}" for each in node.inputs[1:]]
         notes += [f"{node.workers} workers"] * bool(node.workers)
-        notes += [f"process {node.process}"] * (node.process != name)
+        notes += [f"process {node.process}"] * (node.process not in (name, f"{name}.subscribe"))
+        notes += [f"host {node.host}"] * (node.host is not None)
         label = Text.assemble((name, "bold"), printable(f"  {node.what}"))
         label.append(f"  ({', '.join(notes)})" if notes else "", "dim")
         trees[name] = trees[node.inputs[0]].add(label) if node.inputs else Tree(label)

@@ -12,16 +12,18 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, Protocol
 
+from ..net.bridge.requests import ServeRequest
 from ..outcome import BadUsage
 from ..sources.producer import SourceRequest
 from ..stages.plans import StageRequest
 from ..user_code import nearest
-from .pipeline import NodeSpec, Pipeline
+from .host_tables import place, read_bridges, read_hosts
+from .hosts import check_hosts
+from .pipeline import NAME, NodeSpec, Pipeline
 
 MAX_FILE_BYTES = 1 << 20
 MAX_NODES, MAX_WORKERS, MAX_PROCESSES = 256, 48, 256
 _SEATS = 64
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 _SET_BY_THE_RUN = ("to", "group", "reconnect", "timeout", "json", "clean_stdout")
 
 
@@ -54,7 +56,7 @@ def parse(path: Path, text: str, commands: Commands, device: str | None) -> Pipe
         document = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise BadUsage(f"{path} is not TOML: {error}.") from None
-    for key in document.keys() - {"nodes"}:
+    for key in document.keys() - {"nodes", "hosts", "bridges"}:
         raise BadUsage(f"{path} has an unknown key {key!r}. Put each node in a [nodes.NAME] table.")
     tables = document.get("nodes")
     if not isinstance(tables, dict) or not 0 < len(tables) <= MAX_NODES:
@@ -65,8 +67,10 @@ def parse(path: Path, text: str, commands: Commands, device: str | None) -> Pipe
             nodes[name] = _node(name, table, commands, device)
         except BadUsage as error:
             raise BadUsage(f"node {name!r}: {in_file_terms(str(error))}") from None
-    pipeline = Pipeline(path.absolute(), text, _in_order(nodes))
-    _check_the_whole(pipeline)
+    hosts = read_hosts(document.get("hosts", {}))
+    bridges = read_bridges(document.get("bridges", {}), path.absolute().parent)
+    pipeline = Pipeline(path.absolute(), text, place(_in_order(nodes), hosts), hosts, bridges)
+    check_hosts(pipeline)
     return pipeline
 
 
@@ -77,7 +81,7 @@ def in_file_terms(message: str) -> str:
 
 
 def _node(name: str, table: Any, commands: Commands, device: str | None) -> NodeSpec:
-    if not _NAME.fullmatch(name):
+    if not NAME.fullmatch(name):
         raise BadUsage("a name is 1 to 64 ASCII letters, digits, '_' and '-'. Rename it.")
     if not isinstance(table, dict):
         raise BadUsage(f"it is not a table. Write [nodes.{name}], and its keys under that.")
@@ -88,20 +92,23 @@ def _node(name: str, table: Any, commands: Commands, device: str | None) -> Node
     options = commands.options_of("produce" if is_source else "consume")
     _check_keys(keys, options, commands, is_source)
     process, workers = keys.pop("process", name), keys.pop("workers", 1)
-    if not (isinstance(process, str) and _NAME.fullmatch(process)):
+    if not (isinstance(process, str) and NAME.fullmatch(process)):
         raise BadUsage(f"process is {process!r}. Give a name, as you would a node.")
     if type(workers) is not int or not 1 <= workers <= MAX_WORKERS:
         raise BadUsage(f"workers is {workers!r}. Give a whole number from 1 to {MAX_WORKERS}.")
-    settings = keys.pop("set", {})
+    host, settings = keys.pop("host", None), keys.pop("set", {})
+    if not isinstance(host, str | None):
+        raise BadUsage(f"host is {host!r}. Give one name from [hosts], in quotes.")
     if not isinstance(settings, dict):
         raise BadUsage("set is not a table. Write it like set = { gain = 2.0 }.")
-    for key in ("source", "output"):  # No shell has done it.
+    for key in ("source", "output", "keys"):  # No shell has done it.
         if isinstance(keys.get(key), str):
             keys[key] = os.path.expanduser(keys[key])
     if device is not None and (is_source or keys.get("device", "cpu") != "cpu"):
         keys["device"] = device
     if is_source:
-        return NodeSpec(name, process, commands.source([*_flags(keys, options), name], settings))
+        source = commands.source([*_flags(keys, options), name], settings)
+        return NodeSpec(name, process, source, host=host)
     ring, stage = keys.pop("input"), keys.pop("stage")
     if not (isinstance(ring, str) and isinstance(stage, str)):
         raise BadUsage("input and stage each take one name, in quotes.")
@@ -109,13 +116,13 @@ def _node(name: str, table: Any, commands: Commands, device: str | None) -> Node
     request = commands.stage([*flags, "--", ring, stage], settings)
     if not request.is_a_known_sink:
         request = replace(request, to=name, readers=request.readers or 0)
-    return NodeSpec(name, process, request, workers if workers > 1 else 0)
+    return NodeSpec(name, process, request, workers if workers > 1 else 0, host)
 
 
 def _check_keys(
     keys: dict[str, Any], options: dict[str, str], commands: Commands, is_source: bool
 ) -> None:
-    own = ["process", *([] if is_source else ["input", "stage", "workers"])]
+    own = ["process", "host", *(["group"] if is_source else ["input", "stage", "workers"])]
     known = [*own, *(each for each in options if each not in _SET_BY_THE_RUN)]
     if "source" in keys and "stage" in keys:
         raise BadUsage("it has both a source and a stage. Give each a node of its own.")
@@ -182,17 +189,23 @@ def _in_order(nodes: dict[str, NodeSpec]) -> dict[str, NodeSpec]:
     return {name: nodes[name] for name in order}
 
 
-def _check_the_whole(pipeline: Pipeline) -> None:
+def _seats_for(reader: NodeSpec) -> int:
+    """A group has a seat, and so has each of its members."""
+    if isinstance(reader.request, ServeRequest):
+        return 2 * len(reader.request.hosts)
+    return 2 + (reader.workers and reader.workers + 1)
+
+
+def check_it_fits_one_host(pipeline: Pipeline) -> None:
     nodes = pipeline.nodes.values()
     if len(pipeline.processes) > MAX_PROCESSES:
         raise BadUsage(f"it needs over {MAX_PROCESSES} processes. Use fewer workers, or `process`.")
     for name in pipeline.nodes:
-        # A group has a seat, and so has each of its members.
-        seats = sum(2 + (each.workers and each.workers + 1) for each in pipeline.readers_of(name))
+        seats = sum(map(_seats_for, pipeline.readers_of(name)))
         if seats > _SEATS:
             raise BadUsage(
-                f"the readers of {name!r} need {seats} of its {_SEATS} seats: two for a node, and "
-                "one more for its workers and for each of them. Use fewer."
+                f"the readers of {name!r} need {seats} of its {_SEATS} seats: two for a node or a "
+                "host, and one more for its workers and for each of them. Use fewer."
             )
     for what, stream in (("-", "input"), ("cat", "output")):
         if sum(node.what == what for node in nodes) > 1:

@@ -33,10 +33,11 @@ _TEXT_BYTES = MAX_FILE_BYTES * 2  # As JSON. Unwritten pages of the file take no
 
 # Places in the run's own part of the file, and in each unit's part.
 _STOPPING, _STATE, _AT_PROGRESS = 0, 0, 8
-CAUSE, PIPELINE = _TEXT_BYTES, 2 * _TEXT_BYTES
+CAUSE, PIPELINE, PULSE = _TEXT_BYTES, 2 * _TEXT_BYTES, 3 * _TEXT_BYTES
 ERROR, SUMMARY, OUTPUT_KIND = _TEXT_BYTES, 2 * _TEXT_BYTES, 3 * _TEXT_BYTES
 EARLIER_ERROR = 4 * _TEXT_BYTES  # ERROR is of the present start alone.
-_PART_BYTES = 5 * _TEXT_BYTES
+NOTES = 5 * _TEXT_BYTES
+_PART_BYTES = 6 * _TEXT_BYTES
 
 
 class Ledger:
@@ -94,8 +95,8 @@ class Ledger:
         else:
             os.pwrite(self.fd, _LENGTH.pack(len(data)) + data, _start_of(unit) + place)
 
-    def try_to_own(self, unit: Unit) -> bool:
-        """Until this process ends."""
+    def try_to_own(self, unit: Unit | None) -> bool:
+        """Until this process ends. None stands for the whole run."""
         try:
             fcntl.lockf(self.fd, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _start_of(unit))
         except (BlockingIOError, PermissionError):

@@ -4,12 +4,13 @@ from typing import Any
 
 import ipcpipe
 
+from ..net.bridge.requests import ServeRequest, seat_of_host
 from ..node import TOTALS, Node
 from ..outcome import Failure, Summary
 from ..sources import is_live
 from ..stages.plans import StageRequest
 from ..terminal import as_plain
-from .ledger import OUTPUT_KIND, SUMMARY, Ledger, State
+from .ledger import NOTES, OUTPUT_KIND, SUMMARY, Ledger, State
 from .pipeline import NodeSpec, Pipeline, Unit
 
 
@@ -26,6 +27,7 @@ class Member(Node):
         learn_from_the_dead_ring(ledger, unit)
         self.progress = ledger.progress(unit)
         self.output_kind = ledger.read(unit, OUTPUT_KIND) or {}
+        self.notes = ledger.read(unit, NOTES) or {}
         self.is_restarted = ledger.state(unit) >= State.RUNNING
         self.may_be_a_sink = not self._readers
 
@@ -56,6 +58,13 @@ class Member(Node):
         if self._state_of(ring) is State.FAILED:
             raise NeighbourFailed(f"it ends, because node {ring!r} has failed")
 
+    def stream_goes_on(self, ring: str) -> bool:
+        source = self._pipeline.source_of(self._pipeline.nodes[ring])
+        return bool(self._notes_of(source).get("left_early"))
+
+    def run_is_stopping(self) -> bool:
+        return self._ledger.is_stopping
+
     def readers_are_seated(self) -> bool:
         ring = ipcpipe.status(self._unit.name)
         awaited = [node for node in self._readers if self._state_of(node.name) < State.ENDED]
@@ -63,6 +72,12 @@ class Member(Node):
             return bool(ring.readers) or not awaited
         groups, labels = {each.name for each in ring.groups}, {each.label for each in ring.readers}
         for node in awaited:
+            if isinstance(node.request, ServeRequest):
+                hosts = node.request.hosts.keys() - self._notes_of(node).get("absent", ())
+                seated = groups | {label.partition(" (")[0] for label in labels}
+                if not seated.issuperset(map(seat_of_host, hosts)):
+                    return False
+                continue
             assert isinstance(node.request, StageRequest)
             group = _group_at(node, ring.name)
             if not (group in groups if group else node.request.seat.label in labels):
@@ -87,6 +102,10 @@ class Member(Node):
         super().save_output_kind(kind)
         self._ledger.write(self._unit, OUTPUT_KIND, kind)
 
+    def save_notes(self, **notes: Any) -> None:
+        super().save_notes(**notes)
+        self._ledger.write(self._unit, NOTES, self.notes)
+
     def of_this_start(self, totals: Summary) -> Summary:
         return {key: value for key, value in totals.items() if key not in TOTALS}
 
@@ -97,6 +116,9 @@ class Member(Node):
         self.save()
         self.save_summary(summary)
         self._ledger.set_state(self._unit, State.ENDED)
+
+    def _notes_of(self, node: NodeSpec) -> dict[str, Any]:
+        return self._ledger.read(self._pipeline.units[node.name], NOTES) or {}
 
     def _state_of(self, name: str) -> State:
         return self._ledger.state(self._pipeline.units[name])

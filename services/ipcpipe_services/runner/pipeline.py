@@ -1,31 +1,55 @@
 """What a pipeline is: nodes, the rings between them, and the processes that they run in."""
 
-from dataclasses import dataclass
+import math
+import re
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from ..net.bridge.requests import DEFAULT_RESUME_SECONDS, ServeRequest
 from ..sources.producer import SourceRequest
 from ..stages.plans import StageRequest
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # Of a node, a process or a host.
+
+
+@dataclass(frozen=True)
+class Host:
+    address: str
+    port: int | None  # The first that it serves on.
+
+
+@dataclass(frozen=True)
+class Bridges:
+    keys: Path | None = None
+    trusted_network: bool = False
+    resume_seconds: float = DEFAULT_RESUME_SECONDS
+    connect_timeout: float = math.inf
 
 
 @dataclass(frozen=True)
 class NodeSpec:
     name: str
     process: str
-    request: SourceRequest | StageRequest
+    request: SourceRequest | StageRequest | ServeRequest
     workers: int = 0  # None beside the node's own process.
+    host: str | None = None
 
     @property
     def inputs(self) -> list[str]:
         """The stream that it works on comes first."""
         if isinstance(self.request, SourceRequest):
             return []
+        if isinstance(self.request, ServeRequest):
+            return [self.request.ring]
         triggers = self.request.flags.get("triggers") if self.request.is_built_in else None
         return [self.request.seat.ring, *filter(None, [triggers])]
 
     @property
     def what(self) -> str:
         request = self.request
+        if isinstance(request, ServeRequest):
+            return request.address
         return request.source if isinstance(request, SourceRequest) else request.stage
 
     @property
@@ -55,6 +79,8 @@ class Pipeline:
     path: Path
     text: str
     nodes: dict[str, NodeSpec]  # Each after those that it reads.
+    hosts: dict[str, Host] = field(default_factory=dict)
+    bridges: Bridges = field(default_factory=Bridges)
 
     @cached_property
     def units(self) -> dict[str, Unit]:

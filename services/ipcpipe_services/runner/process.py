@@ -17,10 +17,11 @@ import ipcpipe
 
 from ..data_output import reserve_for_data
 from ..engine.loop import StageRun
-from ..engine.plan import BuiltIn, Final
+from ..engine.plan import BuiltIn
 from ..engine.turns import run_alone, run_together
 from ..engine.workers import Pool, work
-from ..outcome import BadUsage, Failure, Outcome, describe
+from ..net.bridge.requests import ServeRequest
+from ..outcome import BadUsage, Failure, Final, Outcome, describe
 from ..sources.producer import SourceRequest, run_source
 from ..stages.plans import make_plan
 from ..stopping import POLL_SECONDS, Stop
@@ -40,13 +41,6 @@ def die_with(supervisor: int) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != supervisor:  # It died before we asked.
         os._exit(1)
-
-
-def is_healthy(pipeline: Pipeline, name: str, ledger: Ledger) -> Outcome:
-    for unit in pipeline.processes[name]:
-        if (state := ledger.state(unit)) not in (State.RUNNING, State.ENDED, State.FINISHED):
-            return Outcome(failure=Failure(f"node {unit.name!r} is {state.name.lower()}."))
-    return Outcome()
 
 
 class Unfinished(Failure):
@@ -106,6 +100,10 @@ class Process:
             return conclude(Outcome())
         if isinstance(request, SourceRequest):
             return self._give_a_thread(partial(run_source, request, node, stop), conclude)
+        if isinstance(request, ServeRequest):
+            from ..net.bridge.server import serve
+
+            return self._give_a_thread(partial(serve, request, node, stop), conclude)
         try:
             if request.stage == "cat":
                 reserve_for_data(reader_has_gone := Stop())

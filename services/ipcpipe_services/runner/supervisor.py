@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import ipcpipe
 
@@ -16,6 +17,7 @@ from ..outcome import BadUsage, Failure, Outcome, Summary
 from ..stopping import POLL_SECONDS, Stop, on_signal
 from ..terminal import log
 from .child import Child, command_to_run, environment
+from .health import beat
 from .ledger import CAUSE, ERROR, PIPELINE, SUMMARY, Ledger, State
 from .pipeline import Pipeline, Unit
 from .table import LiveTable, summary_view
@@ -24,8 +26,11 @@ _SLOW_DRAIN_SECONDS = 5.0
 _WIND_DOWN_SECONDS = 10.0  # After a failure, how long the rest may go without a block.
 
 
-def supervise(pipeline: Pipeline, arguments: list[str], stop: Stop) -> Outcome:
-    """`arguments` name the file to `ipcpipe run` again."""
+def supervise(
+    pipeline: Pipeline, arguments: list[str], stop: Stop, ledger_path: str | None = None
+) -> Outcome:
+    """`arguments` name the file to `ipcpipe run` again. A probe can read a ledger with a path."""
+    ledger = _new_ledger(ledger_path)
     _check_in_another_process(arguments)
     for name in pipeline.units:
         if (ring := ipcpipe.status(name)).state == "live":
@@ -35,11 +40,12 @@ def supervise(pipeline: Pipeline, arguments: list[str], stop: Stop) -> Outcome:
             )
     if stop.requested:
         return Outcome({"nodes": {}})
-    ledger = Ledger(os.memfd_create("ipcpipe-ledger"))
     ledger.write(None, PIPELINE, pipeline.text)  # So that editing the file changes no restart.
     children = [Child(pipeline, name, ledger, arguments) for name in pipeline.processes]
     started = time.monotonic()
     with ExitStack() as stack:
+        if ledger_path is not None:
+            stack.callback(Path(ledger_path).unlink, missing_ok=True)
         for name in pipeline.units:
             stack.callback(ipcpipe.clean, name)
         for child in children:
@@ -56,6 +62,18 @@ def supervise(pipeline: Pipeline, arguments: list[str], stop: Stop) -> Outcome:
     cause = ledger.read(None, CAUSE)
     summary = {"seconds": time.monotonic() - started, "nodes": nodes}
     return Outcome(summary, cause and Failure(cause), summary_view(nodes))
+
+
+def _new_ledger(path: str | None) -> Ledger:
+    if path is None:
+        return Ledger(os.memfd_create("ipcpipe-ledger"))
+    ledger = Ledger.open(path)
+    if not ledger.try_to_own(None):
+        raise Failure(f"another run has the ledger {path}. Stop that, or name another file.")
+    if any(os.pread(ledger.fd, 4096, 0)[1:]):  # A ledger has nothing there.
+        raise BadUsage(f"{path} is not a ledger. Name a file that does not exist.")
+    os.ftruncate(ledger.fd, 0)
+    return ledger
 
 
 def _check_in_another_process(arguments: list[str]) -> None:
@@ -81,11 +99,13 @@ def _look_after(children: list[Child], ledger: Ledger, stop: Stop, table: LiveTa
     on_signal(signal.SIGUSR1, lambda: triggers.append(None))
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As nohup leaves it.
         on_signal(signal.SIGHUP, stop.request)
+    pipeline_units = [unit for child in children for unit in child.units]
     last_block, name_them_at = (-1, 0.0), math.inf
     with selectors.DefaultSelector() as logs:
         for child in children:
             logs.register(child.log, selectors.EVENT_READ, child)
         while not all(child.is_over for child in children):
+            beat(ledger, pipeline_units)
             for child in children:
                 child.look_after()
             if stop.requested and not ledger.is_stopping:

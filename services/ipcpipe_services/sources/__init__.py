@@ -57,7 +57,10 @@ def _open_address(spec: str, options: Options, stop: Stop) -> Source:
     place = _SCHEMES.get(spec.partition("://")[0].lower())
     if place is None:
         known = " or ".join(f"{scheme}://HOST:PORT" for scheme in _SCHEMES)
-        raise BadUsage(f"{spec!r} is not an address that a source can have. Write it as {known}.")
+        raise BadUsage(
+            f"{spec!r} is not an address that a source can have. Write it as {known}. Only "
+            "`produce` takes ring://HOST:PORT, from `ipcpipe serve`."
+        )
     source: Source = pkgutil.resolve_name(place)(spec, options, stop)
     return source
 

@@ -1,36 +1,25 @@
 """`ipcpipe produce`: a source, a ring, and a clean end."""
 
-import threading
 import time
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import ipcpipe
 
+from ..net.bridge import is_a_far_ring, require_zeromq
 from ..node import Node
 from ..options import Options
 from ..outcome import BadUsage, Failure, Outcome, Summary, totals_summary
 from ..source import IncompleteInput, Source
-from ..stopping import POLL_SECONDS, Stop
-from ..terminal import log, progress
+from ..stopping import Stop
+from ..terminal import progress
 from . import open_source
 from .paced_writer import PacedWriter
+from .ring_life import ProducerOptions, drain, wait_for_readers
 
 _DEFAULT_BLOCK_BYTES = 1 << 20
 _MOST_MASK_ENTRIES = 1 << 20  # The ring's own limit.
-
-
-@dataclass(frozen=True)
-class ProducerOptions:
-    device: str
-    readers: int | None
-    block_bytes: int | None
-    slots: int | None
-    blocks: int | None
-    bytes_per_second: float | None
-    drain_timeout: float
 
 
 @dataclass(frozen=True)
@@ -43,9 +32,15 @@ class SourceRequest:
 
 def run_source(request: SourceRequest, node: Node, stop: Stop) -> Outcome:
     given = dict(request.options)
-    if node.is_restarted and given["start_time"] != "now":  # That was the first start's.
+    if node.is_restarted and given.get("start_time") != "now":  # That was the first start's.
         given["start_time"] = None
     node.show_running()
+    if is_a_far_ring(request.source):
+        require_zeromq()
+        from .far_ring import subscribe
+
+        options = Options(**given)
+        return subscribe(request.ring, request.source, options, request.ring_options, node, stop)
     try:
         source = open_source(request.source, Options(**given), stop)
     except InterruptedError:
@@ -72,7 +67,10 @@ def produce(ring: str, source: Source, options: ProducerOptions, stop: Stop, nod
 
     try:
         with writer:
-            _wait_for_readers(writer, source, options, node, stop)
+            readers = options.readers
+            if readers is None and not node.is_in_a_pipeline:
+                readers = source.default_readers
+            wait_for_readers(writer, readers, node, stop)
             started = time.monotonic()
             blocks = options.blocks and max(0, options.blocks - node.progress.blocks)
             claims = _claims(source, writer.shape[0], options)
@@ -94,23 +92,10 @@ def produce(ring: str, source: Source, options: ProducerOptions, stop: Stop, nod
                     node.save()
                 output.give_back()
                 node.show_ended(summary())
-                _close(writer, node, stop, options.drain_timeout)
+                drain(writer, node, stop, options.drain_timeout)
     except Exception as error:
         failure = error
     return Outcome(summary(), failure)
-
-
-def _wait_for_readers(
-    writer: ipcpipe.Writer, source: Source, options: ProducerOptions, node: Node, stop: Stop
-) -> None:
-    readers = options.readers
-    if readers is None and not node.is_in_a_pipeline:
-        readers = source.default_readers
-    if readers:
-        log.info("ring %r is waiting for readers: %d", writer.name, readers)
-        stop.patiently(partial(writer.wait_for_readers, readers))
-    while not (stop.requested or node.readers_are_seated()):
-        stop.sleep(POLL_SECONDS / 5)
 
 
 def _create(ring: str, source: Source, options: ProducerOptions, offset: int) -> ipcpipe.Writer:
@@ -147,22 +132,3 @@ def _create(ring: str, source: Source, options: ProducerOptions, offset: int) ->
 def _claims(source: Source, block_rows: int, options: ProducerOptions) -> int:
     claims = source.claims_for(block_rows)
     return min(claims, options.slots or claims)
-
-
-def _close(writer: ipcpipe.Writer, node: Node, stop: Stop, drain_timeout: float) -> None:
-    """Drain for as long as it takes; but after a stop signal, only for `drain_timeout`."""
-
-    def close(timeout: float | None) -> None:
-        try:
-            writer.close(timeout)
-        except ipcpipe.RingTimeout as error:
-            with suppress(Failure):  # A reader that has failed for good has said so itself.
-                node.check_readers()
-                log.warning("%s", error)
-
-    if stop.requested:
-        close(drain_timeout)
-    else:
-        # On a thread of its own, so that the signal thread is free for a second signal.
-        stop.on_request(lambda: threading.Thread(target=close, args=(drain_timeout,)).start())
-        close(None)

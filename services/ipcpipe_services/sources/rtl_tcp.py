@@ -11,13 +11,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
+from ..net.peer_address import Absent, PeerAddress
 from ..options import Options, SampleOptions
 from ..outcome import BadUsage, Failure
 from ..samples import LIVE, SampleFormat, StreamInfo
 from ..stopping import POLL_SECONDS, Stop
 from ..terminal import log
 from .connection import Connection
-from .peer_address import Absent, PeerAddress
 from .pieces import Labels, Piece
 
 _MAGIC, _GREETING_BYTES = b"RTL0", 12

@@ -10,8 +10,8 @@ from contextlib import ExitStack
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
+from ...net.peer_address import Absent
 from ...stopping import POLL_SECONDS, Stop
-from ..peer_address import Absent
 
 MAX_MESSAGE_BYTES = 256 << 20
 _OPTIONS = {

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
+from ...net.peer_address import PeerAddress
 from ...options import Options, SampleOptions, stated_frames
 from ...outcome import BadUsage, Failure
 from ...samples import LIVE, StreamInfo
@@ -13,7 +14,6 @@ from ...source import IncompleteInput
 from ...stopping import Stop
 from ...terminal import log
 from ..connection import Connection
-from ..peer_address import PeerAddress
 from ..pieces import Piece
 from .messages import Decoder
 from .sink_socket import MAX_MESSAGE_BYTES, Closed, Garbled, NotASink, SinkSocket

@@ -48,7 +48,7 @@ class PeerAddress:
         """Call `attempt` with each of the host's addresses and the seconds that it may take, again
         and again, until it does not raise Absent. Raises InterruptedError on a stop."""
         deadline = time.monotonic() + seconds
-        addresses = self._resolve()
+        addresses = self.resolve()
         while True:
             for address in addresses:
                 try:
@@ -64,7 +64,7 @@ class PeerAddress:
                     f"sender, or give a --connect-timeout longer than {seconds:g} s."
                 )
 
-    def _resolve(self) -> list[str]:
+    def resolve(self) -> list[str]:
         try:
             found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
         except (OSError, ValueError):

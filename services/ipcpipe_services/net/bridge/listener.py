@@ -1,0 +1,228 @@
+"""A server's socket: where it may listen, who is let in, and one log line for each who is not."""
+
+import ipaddress
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import zmq
+from zmq.utils import z85
+from zmq.utils.monitor import recv_monitor_message
+
+from ...outcome import BadUsage, Failure
+from ...terminal import log
+from ..peer_address import PeerAddress
+from . import wire
+from .keys import Keys, server_keys
+from .requests import ServeRequest
+from .wire import Kind
+
+_EXAMPLE = "tcp://127.0.0.1:7460"
+_OUTGOING = "inproc://outgoing"
+_OPTIONS = {
+    zmq.LINGER: 0,
+    zmq.MAXMSGSIZE: wire.MOST_BYTES_TO_A_SERVER,
+    zmq.RCVHWM: 256,
+    zmq.SNDHWM: 8 * wire.WINDOW,  # Credits keep a subscriber well below this.
+    zmq.HANDSHAKE_IVL: 10_000,
+    zmq.ZAP_DOMAIN: b"ipcpipe",  # Even with no keys, since that shuts out ZeroMQ's oldest protocol.
+    # Only to be rid of connections whose host has gone. Beats decide who is alive.
+    zmq.TCP_KEEPALIVE: 1,
+    zmq.TCP_KEEPALIVE_IDLE: 60,
+}
+_MOST_IO_THREADS = 8
+_MOST_AT_ONCE = 64
+_MOST_LINES_A_MINUTE = 30
+_NOT_A_SUBSCRIBER = "did not speak as a subscriber does, or sent a message that is too large"
+_WRONG_KEYS = "does not have these keys. Give both ends the same --keys"
+_HAS_KEYS = "wants keys, and this server has none. Give both ends the same --keys"
+
+
+class Peer(NamedTuple):
+    """One connection."""
+
+    route: bytes
+    address: str
+
+
+@dataclass
+class _Visit:
+    address: str
+    is_answered: bool = False  # Or else its end is a refusal that nobody has told of.
+
+
+def check_listening(request: ServeRequest) -> tuple[str, Keys | None]:
+    """Returns ZeroMQ's name for the address, and the keys."""
+    if not request.address.lower().startswith("tcp://"):
+        raise BadUsage(f"{request.address!r} is not a TCP address. Write it like {_EXAMPLE}.")
+    address = PeerAddress.parse(request.address.replace("//*:", "//0.0.0.0:"), _EXAMPLE)
+    try:
+        host = min(address.resolve(), key=lambda each: ":" in each)
+    except Failure:
+        raise Failure(f"cannot find {address.host}. Give one of this host's addresses.") from None
+    if not (request.keys or request.trusted_network or ipaddress.ip_address(host).is_loopback):
+        raise BadUsage(
+            f"other hosts can reach {address.name}. Make keys with `ipcpipe keygen DIR` and give "
+            "--keys their folder, or give --trusted-network to let anyone there read the ring."
+        )
+    endpoint = f"tcp://[{host}]:{address.port}" if ":" in host else f"tcp://{host}:{address.port}"
+    return endpoint, server_keys(request.keys) if request.keys else None
+
+
+class Listener:
+    """For one thread. Others send through an `outlet`."""
+
+    def __init__(self, request: ServeRequest) -> None:
+        self.endpoint, self._keys = check_listening(request)
+        self.refusals = 0
+        self._visits: dict[int, _Visit] = {}  # By file descriptor.
+        self._refused: dict[bytes, None] = {}  # Routes, oldest first.
+        self._handshake_faults: list[str | None] = []  # None if the peer only hung up.
+        self._minute, self._lines = 0.0, 0
+        with ExitStack() as undo:
+            threads = min(_MOST_IO_THREADS, len(os.sched_getaffinity(0)))
+            self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context(threads)
+            undo.callback(self._context.destroy, linger=0)
+            self._guard = self._context.socket(zmq.REP)
+            self._guard.bind("inproc://zeromq.zap.01")
+            self._outgoing = self._context.socket(zmq.PULL)
+            self._outgoing.bind(_OUTGOING)
+            self._router = self._context.socket(zmq.ROUTER)
+            self._monitor = self._router.get_monitor_socket()
+            undo.callback(self._router.disable_monitor)
+            self._bind()
+            self._poller = zmq.Poller()
+            for each in (self._router, self._outgoing, self._guard, self._monitor):
+                self._poller.register(each, zmq.POLLIN)
+            self.close = undo.pop_all().close
+
+    def outlet(self) -> "zmq.Socket[bytes]":
+        """It takes messages of three frames: a route, a header with its body, and data."""
+        outlet = self._context.socket(zmq.PUSH)
+        outlet.connect(_OUTGOING)
+        return outlet
+
+    def send(self, peer: Peer, first_frame: bytes) -> None:
+        self._router.send_multipart([peer.route, first_frame, b""])
+
+    def refuse(self, peer: Peer, why: str) -> None:
+        """`why` finishes a sentence about the peer."""
+        if peer.route not in self._refused:
+            self._refused[peer.route] = None
+            if len(self._refused) > 4096:
+                del self._refused[next(iter(self._refused))]
+            self.send(peer, wire.header(Kind.REFUSED) + wire.to_json(wire.Refused(f"it {why}")))
+            self._tell_of_a_refusal(peer.address, why)
+
+    def exchange(self, seconds: float) -> Iterator[tuple[Peer, wire.Message]]:
+        """Send what waits in the outlets, and give what has come."""
+        ready = dict(self._poller.poll(int(1000 * seconds)))
+        if self._outgoing in ready:
+            self._forward()
+        if self._guard in ready:
+            self._admit_or_not()
+        if self._monitor in ready:
+            self._note_event()
+        if self._router in ready:
+            yield from self._receive()
+
+    def _bind(self) -> None:
+        router = self._router
+        for option, value in _OPTIONS.items():
+            router.set(option, value)  # type: ignore[arg-type]
+        router.set(zmq.IPV6, "[" in self.endpoint)
+        if self._keys is not None:
+            router.set(zmq.CURVE_SERVER, 1)
+            router.set(zmq.CURVE_SECRETKEY, self._keys.secret)
+        try:
+            router.bind(self.endpoint)
+        except zmq.ZMQError as error:
+            raise Failure(
+                f"cannot listen on {self.endpoint}: {os.strerror(error.errno or 0)}. Give one of "
+                "this host's addresses, and a free port."
+            ) from None
+
+    def _forward(self) -> None:
+        take, send, now, more = self._outgoing.recv, self._router.send, zmq.NOBLOCK, zmq.SNDMORE
+        with suppress(zmq.Again):
+            for _ in range(_MOST_AT_ONCE):
+                send(take(now), more)
+                send(take(), more)
+                send(take(0, False), 0, False)
+
+    def _receive(self) -> Iterator[tuple[Peer, wire.Message]]:
+        for _ in range(_MOST_AT_ONCE):
+            try:
+                route, first, *rest = self._router.recv_multipart(zmq.NOBLOCK, copy=False)
+            except zmq.Again:
+                return
+            properties: Any = first
+            peer = Peer(route.bytes, properties.get("Peer-Address"))
+            fd = properties.get(zmq.SRCFD)
+            self._visits.setdefault(fd, _Visit(peer.address)).is_answered = True
+            try:
+                message = wire.parse(first.bytes)
+                if rest:
+                    raise wire.Garbled("sent a message of several frames")
+            except wire.Garbled as error:
+                self.refuse(peer, str(error))
+                continue
+            if peer.route not in self._refused:
+                yield peer, message
+
+    def _admit_or_not(self) -> None:
+        """ZeroMQ asks this in the middle of each handshake, as its RFC 27 describes."""
+        version, request, *_, last = self._guard.recv_multipart()
+        is_let_in = self._keys is None or last == z85.decode(self._keys.of_the_peer)
+        self._guard.send_multipart([version, request, b"200" if is_let_in else b"400", *[b""] * 3])
+
+    def _note_event(self) -> None:
+        """ZeroMQ itself ends a connection over keys or a length, and only its monitor tells."""
+        event = recv_monitor_message(self._monitor)
+        kind, value = event["event"], int(event["value"])
+        if kind == zmq.EVENT_ACCEPTED:
+            self._visits.setdefault(value, _Visit(_address_at(value)))
+        elif kind == zmq.EVENT_HANDSHAKE_FAILED_AUTH or (
+            kind == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL and self._keys is not None
+        ):
+            self._handshake_faults.append(_WRONG_KEYS)
+        elif kind == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
+            is_mismatch = value == zmq.PROTOCOL_ERROR_ZMTP_MECHANISM_MISMATCH
+            self._handshake_faults.append(_HAS_KEYS if is_mismatch else _NOT_A_SUBSCRIBER)
+        elif kind == zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL:
+            self._handshake_faults.append(None)
+        elif kind == zmq.EVENT_DISCONNECTED:
+            visit = self._visits.pop(value, None)
+            if visit is not None and not visit.is_answered:
+                faults = self._handshake_faults
+                if why := faults.pop() if faults else _NOT_A_SUBSCRIBER:
+                    self._tell_of_a_refusal(visit.address, why)
+            self._handshake_faults = self._handshake_faults[: len(self._visits)]
+
+    def _tell_of_a_refusal(self, address: str, why: str) -> None:
+        self.refusals += 1
+        if time.monotonic() - self._minute > 60:
+            self._minute, self._lines = time.monotonic(), 0
+        self._lines += 1
+        if self._lines <= _MOST_LINES_A_MINUTE:
+            log.warning("refused a peer%s: it %s", address and f" at {address}", why)
+        elif self._lines == _MOST_LINES_A_MINUTE + 1:
+            log.warning("for the rest of this minute, refusals are only counted")
+
+
+def _address_at(fd: int) -> str:
+    """Empty if the connection is already over."""
+    with suppress(OSError, IndexError):
+        copy = os.dup(fd)
+        try:
+            connection = socket.socket(fileno=copy)
+        except OSError:
+            os.close(copy)
+            raise
+        with connection:
+            return str(connection.getpeername()[0])
+    return ""

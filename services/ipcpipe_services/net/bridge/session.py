@@ -1,0 +1,153 @@
+"""What a server keeps for one subscriber, through all its connections. It has its own thread."""
+
+import contextvars
+import secrets
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import zmq
+
+from ...stopping import POLL_SECONDS
+from . import wire
+from .feed import Feed, Record
+from .listener import Peer
+from .wire import Kind
+
+# A reader cannot wait for a block and an acknowledgement at once, so it looks for each in turn.
+_TURN_SECONDS = 0.0005
+_IDLE_SECONDS = POLL_SECONDS / 2
+
+
+class Session:
+    """Its public methods only queue work for its thread."""
+
+    def __init__(self, feed: Feed, outlet: "zmq.Socket[bytes]", resume_seconds: float) -> None:
+        self.feed, self.resume_seconds = feed, resume_seconds
+        self.has_had_the_end = False  # All that there will ever be has been acknowledged.
+        self.fault: Exception | None = None
+        self.unacknowledged_rows = 0  # Once it is closed.
+        self._outlet, self._route, self._id = outlet, b"", ""
+        self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._records: deque[Record] = deque()  # Not yet acknowledged.
+        self._unsent: deque[tuple[Kind, bytes, Any]] = deque()
+        # Numbers of messages: the oldest record's first, the next to send, and the credit's end.
+        self._first = self._next = self._limit = 0
+        self._keeps_the_place: bool | None = None  # Set when it is to end.
+        self._thread = threading.Thread(
+            target=contextvars.copy_context().run, args=(self._run,), name="session", daemon=True
+        )
+        self._thread.start()
+
+    def begin(self, peer: Peer) -> str:
+        """For a new subscriber, or one that was restarted. Returns the id that resumes it."""
+        session = secrets.token_hex(8)
+        self._events.put(partial(self._begin, peer, session))
+        return session
+
+    def resume(self, peer: Peer, number: int) -> None:
+        self._events.put(partial(self._resume, peer, number))
+
+    def acknowledge(self, done: int, limit: int) -> None:
+        self._events.put(partial(self._acknowledge, done, limit))
+
+    def take_no_more(self) -> None:
+        self._events.put(lambda: self._add(self.feed.take_no_more()))
+
+    def close(self, *, keep_the_place: bool = False) -> None:
+        """Returns once the seat is free."""
+        self._events.put(lambda: setattr(self, "_keeps_the_place", keep_the_place))
+        self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            while self._keeps_the_place is None:
+                self._send_what_has_credit()
+                self._obey(self._take_from_the_ring())
+        except Exception as error:
+            self.fault = error
+        finally:
+            blocks = [each.block for each in self._records if each.block is not None]
+            self.unacknowledged_rows = sum(block.rows for block in blocks)
+            self.feed.close(keep_the_place=bool(self._keeps_the_place))
+            self._outlet.close(linger=0)
+
+    def _take_from_the_ring(self) -> float:
+        """Returns how long to wait for the subscriber."""
+        feed = self.feed
+        if feed.is_finished or (feed.is_seated and (feed.is_full or self._next >= self._limit)):
+            self._note_if_finished()
+            return POLL_SECONDS
+        if self._records:
+            taken = feed.take(0, all_are_acknowledged=False)
+            self._add(taken)
+            return 0 if taken else _TURN_SECONDS
+        self._add(feed.take(_IDLE_SECONDS, all_are_acknowledged=True))
+        return 0
+
+    def _note_if_finished(self) -> None:
+        if self.feed.is_finished and not self._records:
+            self.feed.close()
+            self.has_had_the_end = True
+
+    def _obey(self, seconds: float) -> None:
+        with suppress(Empty):
+            if seconds:
+                self._events.get(timeout=seconds)()
+            while not self._events.empty():
+                self._events.get()()
+
+    def _add(self, records: list[Record]) -> None:
+        for record in records:
+            self._records.append(record)
+            self._unsent.append((record.kind, record.body, record.pieces[0]))
+            self._unsent.extend((Kind.MORE, b"", piece) for piece in record.pieces[1:])
+
+    def _send_what_has_credit(self) -> None:
+        while self._unsent and self._next < self._limit:
+            kind, body, piece = self._unsent.popleft()
+            self._send(wire.header(kind, self._next) + body, piece)
+            self._next += 1
+
+    def _send(self, first_frame: bytes, data: Any = b"") -> None:
+        self._outlet.send(self._route, zmq.SNDMORE)
+        self._outlet.send(first_frame, zmq.SNDMORE)
+        # A copy, because a cut link keeps a message queued for longer than we keep its slot. It
+        # would otherwise go out later with another block's bytes.
+        self._outlet.send(data, copy=True)
+
+    def _begin(self, peer: Peer, session: str) -> None:
+        is_untold = bool(self._records) and self._records[0].kind is Kind.RING
+        if is_untold:
+            self._records.popleft()
+        if self.feed.is_finished and not self._records:  # The new one has not had the end.
+            self.feed.is_finished = self.has_had_the_end = False
+        self._records.extendleft(self.feed.describe_again(has_published=not is_untold))
+        self._id, self._first, self._next = session, 0, 0
+        self._resume(peer, 0)
+
+    def _resume(self, peer: Peer, number: int) -> None:
+        records, self._records = list(self._records), deque()
+        self._unsent.clear()
+        self._add(records)
+        if not 0 <= number - self._first <= len(self._unsent):
+            raise wire.Garbled("asked to resume from a message that it cannot have reached")
+        for _ in range(number - self._first):
+            self._unsent.popleft()
+        self._route, self._next, self._limit = peer.route, number, 0
+        welcome = wire.Welcome(self._id, self.resume_seconds)
+        self._send(wire.header(Kind.WELCOME) + wire.to_json(welcome))
+
+    def _acknowledge(self, done: int, limit: int) -> None:
+        if done > self._next:
+            raise wire.Garbled("acknowledged a message that it was never sent")
+        self._limit = min(limit, done + wire.WINDOW)
+        while self._records and self._first + len(self._records[0].pieces) <= done:
+            record = self._records.popleft()
+            self._first += len(record.pieces)
+            self.feed.acknowledge(record)
+        self._note_if_finished()
