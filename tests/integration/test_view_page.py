@@ -11,12 +11,14 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 import ipcpipe
 from tests.support.browser import chromium_path, launch
 from tests.support.rings import PATIENCE, wait_until
 from tests.support.view import tone, url_of
+
+playwright_api = pytest.importorskip("playwright.sync_api")
+expect, sync_playwright = playwright_api.expect, playwright_api.sync_playwright
 
 pytestmark = [
     pytest.mark.long,
