@@ -29,8 +29,20 @@ def run_is_healthy(path: str) -> Outcome:
     try:
         with open(path, "rb", buffering=0) as file:
             at, is_well = _PULSE.unpack(os.pread(file.fileno(), _PULSE.size, PULSE))
+            is_owned = _has_an_owner(file.fileno())
     except (OSError, struct.error):
         raise Failure(f"no run has started with the ledger {path}.") from None
+    if not is_owned:  # A container that is started again finds the last one's ledger.
+        raise Failure(f"the supervisor of the run with the ledger {path} has died.")
     if (silence := time.monotonic() - at) > _STALLED_SECONDS:
         raise Failure(f"the supervisor has done nothing for {silence:.0f} s.")
     return Outcome(failure=None if is_well else Failure("a node is starting, or has failed."))
+
+
+def _has_an_owner(fd: int) -> bool:
+    """A supervisor locks the first byte. This only asks, so it never keeps a new one out."""
+    try:
+        os.lockf(fd, os.F_TEST, 1)
+    except (BlockingIOError, PermissionError):
+        return True
+    return False
