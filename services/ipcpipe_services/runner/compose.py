@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from ..outcome import BadUsage
-from ..sources.producer import SourceRequest
-from ..stages import find_stage
+from ..stages.plans import StageRequest
+from .devices import device_of
 from .pipeline import NodeSpec, Pipeline, Unit
 
 _LEDGER = "/dev/shm/ipcpipe-ledger"  # It lasts as long as the anchor, and so does the run.
@@ -20,6 +20,7 @@ _HEADING = """\
 
 
 def compose_file(pipeline: Pipeline, device: str | None) -> str:
+    """It is for one machine, so a file's hosts all run there, with no bridge between them."""
     for node in pipeline.nodes.values():
         if node.what in ("-", "cat"):
             raise BadUsage(
@@ -95,8 +96,9 @@ def _literal(path: Path) -> str:
 def _folders(pipeline: Pipeline, units: list[Unit]) -> list[Path]:
     """Each is where it is on the host, so the file's paths mean the same."""
     folders = [pipeline.path.parent]
-    for request in (unit.node.request for unit in units):
-        path = request.source if isinstance(request, SourceRequest) else request.flags.get("output")
+    for node in (unit.node for unit in units):
+        request = node.request
+        path = request.flags.get("output") if isinstance(request, StageRequest) else node.what
         if path is not None and "://" not in str(path):
             folder = Path(os.path.normpath(pipeline.path.parent / path)).parent
             if not any(folder.is_relative_to(each) for each in folders):
@@ -105,17 +107,5 @@ def _folders(pipeline: Pipeline, units: list[Unit]) -> list[Path]:
 
 
 def _uses_a_gpu(pipeline: Pipeline, node: NodeSpec) -> bool:
-    request = node.request
-    if isinstance(request, SourceRequest):
-        device = request.ring_options.device
-        return os.path.exists("/dev/nvidiactl") if device == "auto" else device != "cpu"
-    device = request.seat.device
-    if device == "auto":
-        device = (
-            "cuda" if request.seat.mapped else getattr(find_stage(request.stage), "device", "auto")
-        )
-    return (
-        _uses_a_gpu(pipeline, pipeline.nodes[node.inputs[0]])
-        if device == "auto"
-        else device != "cpu"
-    )
+    device = device_of(pipeline, node)
+    return os.path.exists("/dev/nvidiactl") if device == "auto" else device != "cpu"
