@@ -27,6 +27,7 @@ test-gpu: $(VENV)/with-bench$(CUDA_EXTRA)
 chaos: $(VENV)/with-test$(CUDA_EXTRA)
 	$(BIN)/python -m tests.faults.chaos --device cpu --kills 1000
 	$(BIN)/python -m tests.faults.pipeline_chaos --kills 200
+	$(BIN)/python -m tests.faults.bridge_chaos --faults 200
 
 view-memory: $(VENV)/with-test$(CUDA_EXTRA)
 	$(BIN)/python -m benchmarks.view_memory

@@ -96,6 +96,15 @@ def start(stack: ExitStack, target: Callable[..., None], *arguments: object) -> 
     stack.callback(process.kill)
 
 
+def read_it_all(ring: str, totals: Any) -> None:
+    with ipcpipe.attach(ring, batch=64) as reader:
+        try:
+            for _ in reader:
+                pass
+        finally:
+            totals.put(reader.totals.bytes)
+
+
 def bridge(
     block_bytes: int,
     seconds: float,
@@ -113,11 +122,14 @@ def bridge(
         for _ in range(writer.slots):
             writer.write(np.ones(block_bytes, "u1"))
         stack.enter_context(Child("serve", RING, f"tcp://{address}", "--batch", batch, *with_keys))
-        readers, far_rings = [], [f"{RING}-{number}" for number in range(subscribers)]
+        totals, far_rings = (
+            multiprocessing.SimpleQueue(),
+            [f"{RING}-{number}" for number in range(subscribers)],
+        )
         for far in far_rings:
             options = ["--device", far_device, "--slots", writer.slots, "--readers", 1, *with_keys]
             stack.enter_context(Child("produce", far, "--source", f"ring://{address}", *options))
-            readers.append(stack.enter_context(Child("consume", far, "null", "--batch", 64)))
+            start(stack, read_it_all, far, totals)
         writer.wait_for_readers(subscribers, timeout=30)
 
         def step() -> int:
@@ -130,7 +142,7 @@ def bridge(
         rates = three_rates(step, seconds)
         sent = writer.totals.bytes - writer.slots * block_bytes
         writer.close(30)
-        assert [reader.summary()["bytes"] for reader in readers] == [sent] * subscribers
+        assert [totals.get() for _ in far_rings] == [sent] * subscribers
     return rates
 
 

@@ -69,6 +69,11 @@ class Reader(_AsyncEndpoint):
         """As `ipcpipe.Reader.status`. It never waits."""
         return self._core.call(self._core.status, None)
 
+    @property
+    def end_offset(self) -> int | None:
+        """As `ipcpipe.Reader.end_offset`."""
+        return self._core.end_offset()
+
     def __aiter__(self) -> Self:
         return self
 

@@ -9,7 +9,7 @@ export PYTHONPATH=$PWD:$PWD/services${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED
     2>&1 | tail -n 1 | grep . && exit 1
 
 failed=()
-for step in ${*:-tests alone chaos bench both_ways endurance udp firehose peers merging resident readers event_loop stages spectrum view block_costs}; do
+for step in ${*:-tests alone chaos bench both_ways endurance udp firehose peers merging resident readers event_loop stages spectrum view bridge block_costs}; do
     case $step in
         tests) command=(400 pytest -q --gpu -m 'not alone' -n 8 --dist worksteal --tb=short) ;;
         alone) command=(120 pytest -q --gpu -m alone --tb=short -s) ;;
@@ -28,6 +28,7 @@ for step in ${*:-tests alone chaos bench both_ways endurance udp firehose peers 
         stages) command=(240 benchmarks.stages) ;;
         spectrum) command=(60 benchmarks.spectrum) ;;
         view) command=(60 benchmarks.view --device cuda) ;;
+        bridge) command=(200 benchmarks.bridge) ;;
         block_costs) command=(60 benchmarks.block_costs) ;;
         *) echo "there is no step '$step'" >&2; exit 2 ;;
     esac

@@ -6,6 +6,7 @@ from time import monotonic_ns, time_ns
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .layout import BLOCK_METADATA_BYTES, DESCRIPTOR_BYTES
 from .segment import Segment
@@ -44,9 +45,17 @@ class Note(NamedTuple):
     time_known: bool = True  # Unless `time_ns` is None.
 
 
+class Times(NamedTuple):
+    """One for each block of a batch."""
+
+    ns: NDArray[np.int64]
+    are_known: NDArray[np.bool_]
+
+
 class Notes(NamedTuple):
     by_block: Mapping[int, Note]  # By place in the batch. A plain block needs none.
     ns_per_block: float | None = None  # Given when the later blocks' times follow from the first.
+    times: Times | None = None  # For the blocks with no Note, which the first and last have.
 
     def time_of(self, place: int) -> int | None:
         own, first = self.by_block.get(place, _PLAIN).time_ns, self.by_block.get(0, _PLAIN).time_ns
@@ -67,6 +76,16 @@ class Details(NamedTuple):
 
     def each_descriptor(self) -> list[Descriptor]:
         return [_as_named(Descriptor, each) for each in _LAYOUT.iter_unpack(self.descriptors)]
+
+    def times(self) -> Times:
+        return _times_in(self.descriptors)
+
+
+def _times_in(table: bytes | bytearray) -> Times:
+    """Views of those fields."""
+    count, stride = len(table) // DESCRIPTOR_BYTES, (DESCRIPTOR_BYTES,)
+    ns = np.ndarray(count, np.int64, table, _TIME_NS, stride)
+    return Times(ns, np.ndarray(count, np.bool_, table, _TIME_KNOWN, stride))
 
 
 class DescriptorTable:
@@ -111,6 +130,9 @@ class DescriptorTable:
             times[:] = np.rint(self._places[:count] * notes.ns_per_block)
             times += notes.time_of(0)
             table[_TIME_KNOWN::DESCRIPTOR_BYTES] = b"\1" * count
+        elif notes is not None and notes.times is not None:
+            for column, given in zip(_times_in(table), notes.times, strict=True):
+                column[:] = given[:count]
         start = self._start + slots.start * DESCRIPTOR_BYTES
         self._bytes[start : start + len(table)] = table
         if notes is None and not gap and rows == count * full:

@@ -57,7 +57,7 @@ class Claims:
             loan.array = exporter.all_rows[start : start + loan.rows]
         loan.owner, loan.first, loan.count = self._owner, first, count
         loan.tracker, loan.streams, loan.drafts = exporter.tracker, {}, {}
-        loan.loss_mask = loan.notes = loan.fate = None
+        loan.loss_mask = loan.times = loan.notes = loan.fate = None
         self._cursor.claim(first + count)
         self.unsent.append(loan)
         return loan

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._devices.interface import Array, Streams, StreamTracker
 from .._protocol.description import Description
-from .._protocol.descriptors import Descriptor, Details, Notes
+from .._protocol.descriptors import Descriptor, Details, Notes, Times
 
 
 class Owner(Protocol):
@@ -71,7 +71,7 @@ class WriteLoan:
 
     __slots__ = (
         *("array", "count", "drafts", "fate", "first", "loss_mask"),
-        *("notes", "owner", "rows", "streams", "tracker"),
+        *("notes", "owner", "rows", "streams", "times", "tracker"),
     )
     owner: WritingOwner
     first: int
@@ -82,7 +82,8 @@ class WriteLoan:
     streams: Streams
     drafts: dict[int, Draft]  # By place in the claim.
     loss_mask: NDArray[np.bool_] | None
-    notes: Notes | None  # Those two, checked and encoded.
+    times: Times | None
+    notes: Notes | None  # Those three, checked and encoded.
     fate: Fate | None
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._protocol.description import Description
-from .._protocol.descriptors import Note, Notes
+from .._protocol.descriptors import Note, Notes, Times
 from .._protocol.layout import BLOCK_METADATA_BYTES
 from .arguments import check_time, encode_metadata
-from .loans import Draft
+from .loans import Draft, WriteLoan
 
 _NOTHING_SET = Draft()
 _as_named = tuple.__new__  # A NamedTuple's own constructor is a Python function, and slow.
@@ -93,6 +93,28 @@ def encode_notes(
     check_time(math.ceil((count - 1) * step * ring.shape[0]))
     check_time(notes.time_of(count - 1))
     return notes
+
+
+def check_times(times_ns: Any, known: Any, count: int) -> Times:
+    ns, are_known = np.asarray(times_ns), np.asarray(known)
+    if ns.dtype.kind != "i" or are_known.dtype != np.bool_:
+        raise TypeError(
+            f"set_times takes signed integers and bools, not {ns.dtype} and {are_known.dtype}"
+        )
+    if ns.shape != (count,) or are_known.shape not in ((), (count,)):
+        raise ValueError(f"set_times takes one time for each of the claim's {count} blocks")
+    return Times(ns.astype(np.int64), np.full(count, are_known))
+
+
+def encode_with_times(loan: WriteLoan, times: Times, ring: Description) -> Notes:
+    """As `encode_notes`. A time that has been set on a part since outranks `times`."""
+    by_block = dict(encode_notes(loan.drafts, loan.loss_mask, loan.rows, ring).by_block)
+    for place in {0, blocks_for(loan.rows, ring) - 1, *by_block}:
+        note = by_block.get(place, Note())
+        if note.time_ns is None:
+            is_known = note.time_known and bool(times.are_known[place])
+            by_block[place] = note._replace(time_ns=int(times.ns[place]), time_known=is_known)
+    return Notes(by_block, times=times)
 
 
 def _cut_mask(

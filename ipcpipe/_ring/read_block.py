@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._devices.interface import Array
+from .._protocol.descriptors import Descriptor
 from .arguments import decode_metadata
 from .blocks import Block
 from .loans import ReadLoan
@@ -131,20 +132,27 @@ class ReadBlock(Block):
         if not hasattr(self, "_parts"):
             loan = self._loan
             descriptors = loan.details.each_descriptor() if loan.details else [loan.descriptor]
-            self._parts = tuple(
-                ReadPart(
-                    seq=loan.first + place,
-                    offset=each.offset,
-                    rows=each.rows,
-                    missing_rows=each.missing_rows,
-                    dropped_rows=each.dropped_rows if place else self.dropped_rows,
-                    time_ns=each.time_ns,
-                    time_known=each.time_known,
-                    metadata=self._metadata_of(place) if place else self.metadata,
-                )
-                for place, each in enumerate(descriptors)
-            )
+            self._parts = tuple(map(self._part, range(len(descriptors)), descriptors))
         return self._parts
+
+    @property
+    def noted_parts(self) -> tuple[ReadPart, ...]:
+        """Only the `parts` that have metadata or missing rows. With none, it costs nothing."""
+        if not self._loan.descriptor.has_notes:
+            return ()
+        return tuple(part for part in self.parts if part.missing_rows or part.metadata)
+
+    @property
+    def times_ns(self) -> NDArray[np.int64]:
+        """Each block's `time_ns`, as a NumPy array."""
+        details = self._loan.details
+        return np.array(details.times().ns if details else [self.time_ns], np.int64)
+
+    @property
+    def times_known(self) -> NDArray[np.bool_]:
+        """Each block's `time_known`, as a NumPy array."""
+        details = self._loan.details
+        return np.array(details.times().are_known if details else [self.time_known], np.bool_)
 
     @property
     def loss_mask(self) -> NDArray[np.bool_] | None:
@@ -183,6 +191,18 @@ class ReadBlock(Block):
 
     def _dtype(self) -> np.dtype[Any]:
         return self._loan.source.description.dtype
+
+    def _part(self, place: int, descriptor: Descriptor) -> ReadPart:
+        return ReadPart(
+            seq=self._loan.first + place,
+            offset=descriptor.offset,
+            rows=descriptor.rows,
+            missing_rows=descriptor.missing_rows,
+            dropped_rows=descriptor.dropped_rows if place else self.dropped_rows,
+            time_ns=descriptor.time_ns,
+            time_known=descriptor.time_known,
+            metadata=self._metadata_of(place) if place else self.metadata,
+        )
 
     def _metadata_of(self, place: int) -> dict[str, Any]:
         details = self._loan.details

@@ -10,7 +10,7 @@ from .._protocol.layout import BLOCK_METADATA_BYTES
 from .arguments import check_count, check_time, encode_metadata
 from .blocks import Block
 from .loans import Draft, Fate, WriteLoan
-from .notes import check_loss_mask, missing_rows_by_block
+from .notes import check_loss_mask, check_times, missing_rows_by_block
 
 _AFTER_THE_LOAN = "was published or discarded, or its writer was closed. Claim another."
 
@@ -51,16 +51,25 @@ class WritePart:
         Left as None, it follows from the first block's time and the `sample_rate` in the ring's
         metadata. Without both of those, readers are told that it is not known.
         """
-        return self._draft().time_ns
+        own, times = self._draft().time_ns, self._loan.times
+        return int(times.ns[self._place]) if own is None and times is not None else own
 
     @time_ns.setter
     def time_ns(self, time_ns: int | None) -> None:
-        self._open_draft().time_ns = check_time(time_ns)
+        draft, loan = self._open_draft(), self._loan
+        if time_ns is None and loan.times is not None:  # Only a draft can say that it has none.
+            for part in (WritePart(loan, place) for place in range(loan.count)):
+                part.time_ns, part.time_known = part.time_ns, part.time_known
+            loan.times, draft.time_known = None, True
+        draft.time_ns = check_time(time_ns)
 
     @property
     def time_known(self) -> bool:
         """Whether `time_ns` is set. Make it False to pass on another block's time of publish."""
-        return self.time_ns is not None and self._draft().time_known
+        draft, times = self._draft(), self._loan.times
+        if draft.time_ns is None:
+            return times is not None and bool(times.are_known[self._place]) and draft.time_known
+        return draft.time_known
 
     @time_known.setter
     def time_known(self, is_known: bool) -> None:
@@ -192,6 +201,18 @@ class WriteBlock(Block):
     @metadata.setter
     def metadata(self, metadata: dict[str, Any] | None) -> None:
         WritePart(self._loan, 0).metadata = metadata
+
+    def set_times(self, times_ns: ArrayLike, known: ArrayLike = True) -> None:
+        """Set every block's `time_ns` and `time_known` at once, which is quicker than by `parts`.
+
+            out.set_times(block.times_ns, block.times_known)
+
+        It never waits. Raises ValueError or TypeError unless there is an integer for each block.
+        """
+        self._check_lent()
+        self._loan.times = check_times(times_ns, known, self.count)
+        for draft in self._loan.drafts.values():
+            draft.time_ns, draft.time_known = None, True
 
     def __setitem__(self, name: str, values: Any) -> None:
         field = self[name]

@@ -19,7 +19,7 @@ from .claims import Claims
 from .core import BEYOND_REPAIR, Core, Totals
 from .hosted_ring import HostedRing
 from .loans import Draft, Fate, WriteLoan
-from .notes import check_loss_mask, encode_notes, ns_per_row
+from .notes import check_loss_mask, encode_notes, encode_with_times, ns_per_row
 from .waiting import deadline_after
 from .write_block import WriteBlock
 from .writer_waits import WriterWaits
@@ -81,7 +81,9 @@ class WriterCore(Core):
     def publish(self, loan: WriteLoan) -> None:
         if loan.fate is not None:
             raise ClosedError(f"block {loan.first} was published or discarded by another thread")
-        if loan.drafts or loan.loss_mask is not None:
+        if loan.times is not None:
+            loan.notes = encode_with_times(loan, loan.times, self.description)
+        elif loan.drafts or loan.loss_mask is not None:
             loan.notes = encode_notes(loan.drafts, loan.loss_mask, loan.rows, self.description)
         if loan.tracker.follows_streams:
             loan.tracker.complete(loan.streams)

@@ -74,7 +74,8 @@ def _settings_for(plugin: type, text: str) -> dict[str, Any]:
         key, _, value = (part.strip() for part in item.partition("="))
         name = key.lower().replace("-", "_")
         if name not in parameters:
-            raise ValueError(f"it has no setting {key!r}")
+            hint = " (join a list's items with +)" * (bool(settings) and key[:1].isdigit())
+            raise ValueError(f"it has no setting {key!r}{hint}")
         if name in settings or not value:
             raise ValueError(f"{key} needs one value")
         settings[name] = _converted(key, value, parameters[name].annotation)

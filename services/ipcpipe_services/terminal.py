@@ -120,7 +120,7 @@ def print_summary(summary: Summary) -> None:
 def _table(rows: list[Summary]) -> Table:
     table = Table(box=None, pad_edge=False)
     for key in rows[0]:
-        table.add_column(Text(_heading(key)), justify="right")
+        table.add_column(Text(_heading(key)), justify="right", overflow="fold")
     for row in rows:
         table.add_row(*(Text(_cell(key, row.get(key))) for key in rows[0]))
     return table

@@ -148,6 +148,36 @@ def test_a_time_is_known_only_if_the_writer_set_it(device, make_writer, make_rea
     assert [next(reader).time_known for _ in range(5)] == [True, False, False, True, False]
 
 
+@pytest.mark.parametrize("batch", [1, 4])
+def test_times_may_be_set_and_read_as_arrays(device, batch, make_writer, make_reader):
+    writer = make_writer(device, slots=8, metadata={"sample_rate": 1.0})
+    reader = make_reader(batch=batch)
+    with writer.claim(blocks=5) as block:
+        block.parts[2].time_ns = 99
+        block.set_times([5, -7, 2**62, 8, 9], [True, False, True, False, True])
+        block.parts[1].metadata["mark"] = 1
+        block.parts[3].time_ns = 11
+        block.rows = 4 * ROWS - 1
+        assert [(p.time_ns, p.time_known) for p in block.parts][:2] == [(5, True), (-7, False)]
+        for bad in ([1], [1.0] * 5, [2**63] * 5):
+            with pytest.raises((TypeError, ValueError), match="set_times takes"):
+                block.set_times(bad)
+    wait_for_uploads()
+    blocks = [reader.receive(PATIENCE) for _ in range(4 // batch)]
+    assert np.concatenate([b.times_ns for b in blocks]).tolist() == [5, -7, 2**62, 11]
+    assert np.concatenate([b.times_known for b in blocks]).tolist() == [True, False, True, True]
+    assert [(p.seq, p.metadata) for b in blocks for p in b.noted_parts] == [(1, {"mark": 1})]
+
+
+def test_one_of_a_batchs_times_can_be_taken_back(make_writer, make_reader):
+    writer, reader = make_writer("cpu"), make_reader(batch=3)
+    with writer.claim(blocks=3) as block:
+        block.set_times([1, 2, 3], [False, True, True])
+        block.parts[1].time_ns = None
+    block = reader.receive(PATIENCE)
+    assert (block.times_ns[::2].tolist(), block.times_known.tolist()) == ([1, 3], [0, 0, 1])
+
+
 def test_what_a_batch_refuses(make_writer, make_reader):
     writer = make_writer("cpu", metadata={"sample_rate": 1.0})
     for blocks, error in [(0, ValueError), (1025, ValueError), (2.0, TypeError), (True, TypeError)]:

@@ -12,6 +12,8 @@ from tests.support.faults import Point
 from tests.support.gpu import Gate, cupy, host
 from tests.support.peer import PeerError
 from tests.support.rings import (
+    PATIENCE,
+    ROWS,
     files_of,
     full,
     send,
@@ -281,3 +283,15 @@ def test_close_frees_the_gpu_memory(cuda, name):
     with ipcpipe.create(name, 1 << 24, "int8", slots=4, device=cuda) as writer:
         writer.write(full(1).view("int8"))
     assert cupy().cuda.runtime.memGetInfo()[0] >= free
+
+
+@pytest.mark.parametrize("options", [{}, {"lossy": True}, {"group": "g"}])
+def test_a_reader_knows_where_a_closed_stream_ended(device, options, make_writer, make_reader):
+    writer, reader = make_writer(device, slots=8, offset=100), make_reader(**options)
+    send(writer, 0)
+    assert take(reader, 1) == [0]
+    assert (reader.end_offset, reader.generation) == (None, writer.generation)
+    writer.skip(7)
+    writer.close(PATIENCE)
+    assert list(reader) == []
+    assert reader.end_offset == 100 + ROWS + 7

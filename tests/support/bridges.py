@@ -71,9 +71,9 @@ class Logged:
 class Wire:
     """A TCP relay on loopback. While it is cut nothing passes, and nothing is closed."""
 
-    def __init__(self, to_port):
+    def __init__(self, to_port, at=None):
         self._to, self.delay = to_port, 0.0
-        self._listener = socket.create_server(("127.0.0.1", free_port()))
+        self._listener = socket.create_server(at or ("127.0.0.1", free_port()))
         self.port = self._listener.getsockname()[1]
         self._towards_server, self._towards_subscriber = threading.Event(), threading.Event()
         self._sockets, self._is_closed = set(), False

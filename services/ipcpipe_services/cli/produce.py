@@ -24,7 +24,8 @@ def produce(
     source: Annotated[
         list[str],
         about.source(
-            "tone, pattern, a file, -, module:generator, or udp, ring, zmq or rtl_tcp://HOST:PORT."
+            "tone, pattern, a file, -, module:generator, or udp, ring, zmq or "
+            "rtl_tcp://HOST:PORT. UDP may be repeated, and takes ranges."
         ),
     ],
     device: Device = "auto",
@@ -35,7 +36,8 @@ def produce(
         ),
     ] = None,
     block_bytes: Annotated[
-        int | None, options.size("Rounded down to whole rows. By default 1MiB, or one larger row.")
+        int | None,
+        options.size("Rounded down to whole rows. By default 1MiB, or more for several inputs."),
     ] = None,
     slots: Slots = None,
     blocks: Annotated[int | None, typer.Option(min=0, help="End after this many.")] = None,
@@ -81,7 +83,11 @@ def produce(
     ] = None,
     reorder_window: Annotated[
         int | None,
-        typer.Option(min=1, max=65536, help="Repair packets this far out of order. By default 64."),
+        typer.Option(
+            min=1,
+            max=65536,
+            help="Repair this many packets, or steps, out of order. By default 64.",
+        ),
     ] = None,
     socket_bytes: Annotated[
         int | None, options.size("UDP: the buffer to ask for. By default 128MiB.")

@@ -152,7 +152,7 @@ def _flags(keys: dict[str, Any], options: dict[str, str]) -> list[str]:
             flags += [f"{flag}={k}={json.dumps(v, default=_as_text)}" for k, v in value.items()]
         elif kind == "repeated" and isinstance(value, list):
             flags += [f"{flag}={_as_text(each)}" for each in value]
-        elif isinstance(value, dict) or (isinstance(value, list) and key != "shape"):
+        elif isinstance(value, dict) or (isinstance(value, list) and key not in ("shape", "cpus")):
             raise BadUsage(f"{key} takes one value, not {value!r}.")
         else:
             flags.append(f"{flag}={_as_text(value)}")

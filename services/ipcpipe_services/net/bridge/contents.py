@@ -53,8 +53,8 @@ class Batch(NamedTuple):
     seq: int
     offset: int
     rows: int
-    times_ns: list[int]
-    times_known: bytes
+    times_ns: NDArray[np.int64]
+    times_known: NDArray[np.bool_]
     notes: dict[int, tuple[int, dict[str, Any]]]  # By place: its missing rows, and its metadata.
     loss_mask: NDArray[np.bool_] | None
 
@@ -74,18 +74,14 @@ def blocks_in_a_message(ring: ipcpipe.Reader) -> int:
 
 
 def describe(block: ipcpipe.ReadBlock) -> bytes:
-    parts, mask = block.parts, block.loss_mask
-    notes = [
-        (place, part.missing_rows, part.metadata)
-        for place, part in enumerate(parts)
-        if part.missing_rows or part.metadata
-    ]
+    mask = block.loss_mask
+    notes = [(part.seq - block.seq, part.missing_rows, part.metadata) for part in block.noted_parts]
     text = to_json(notes) if notes else b""
     return b"".join(
         (
-            _BATCH.pack(block.seq, block.offset, block.rows, len(parts), len(text)),
-            struct.pack(f"<{len(parts)}q", *[part.time_ns for part in parts]),
-            bytes([part.time_known for part in parts]),
+            _BATCH.pack(block.seq, block.offset, block.rows, block.count, len(text)),
+            block.times_ns.tobytes(),
+            block.times_known.tobytes(),
             text,
             b"" if mask is None else np.packbits(mask).tobytes(),
         )
@@ -104,25 +100,25 @@ def read_batch(body: bytes, ring: ipcpipe.Writer) -> Batch:
         mask_at = text_at + text_bytes
         if mask_at > len(body) or (count > 1 and rows * row_bytes(ring) > PIECE_BYTES):
             raise ValueError
-        times = list(struct.unpack_from(f"<{count}q", body, _BATCH.size))
+        times = np.frombuffer(body, "<i8", count, _BATCH.size)
+        known = np.frombuffer(body, np.uint8, count, known_at) != 0
         listed = from_json(body[text_at:mask_at]) if text_bytes else ()
         notes = {range(count).index(place): (missing, dict(own)) for place, missing, own in listed}
         mask = _read_mask(body[mask_at:], rows, ring)
     except (ValueError, TypeError, struct.error):
         raise Garbled("described blocks that its ring cannot have") from None
-    return Batch(seq, offset, rows, times, body[known_at:text_at], notes, mask)
+    return Batch(seq, offset, rows, times, known, notes, mask)
 
 
 def annotate(claimed: ipcpipe.WriteBlock, batch: Batch, place: int, ring: ipcpipe.Writer) -> None:
     """Say of a claim what was said of the batch's blocks from `place` on."""
     step, stop = ring.shape[0], place + claimed.count
     claimed.rows = min(batch.rows - place * step, claimed.count * step)
-    for at, part in enumerate(claimed.parts, place):
-        part.time_ns = batch.times_ns[at]
-        if not batch.times_known[at]:
-            part.time_known = False
-        if at in batch.notes:
-            part.missing_rows, part.metadata = batch.notes[at]
+    claimed.set_times(batch.times_ns[place:stop], batch.times_known[place:stop])
+    parts = claimed.parts if batch.notes else ()
+    for at, note in batch.notes.items():
+        if place <= at < stop:
+            parts[at - place].missing_rows, parts[at - place].metadata = note
     if batch.loss_mask is not None and ring.loss_mask_shape is not None:
         times = ring.loss_mask_shape[0]
         claimed.loss_mask = batch.loss_mask[place * times : stop * times]

@@ -66,7 +66,8 @@ class Feed:
                 if records := self._attach():
                     return records
         except (ipcpipe.RingError, Failure) as error:
-            return self._end(End(False, True, None, None, describe(error)))
+            reason = describe(error).removeprefix("it ends, because ")
+            return self._end(End(False, True, None, None, reason))
         time.sleep(seconds)
         return []
 
