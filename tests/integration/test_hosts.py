@@ -112,7 +112,9 @@ def test_a_stage_that_never_makes_its_ring_still_ends_the_far_host(start):
 
 @pytest.mark.long
 def test_a_failure_reaches_the_last_host_as_a_failure(start):
-    hosts = [start("a", three_hosts('source = "mine:fails"', sink=LOG)), start("b"), start("c")]
+    b, c = start("b", three_hosts('source = "mine:fails"', sink=LOG)), start("c")
+    b.says("host c (127.0.0.1) has subscribed")
+    hosts = [start("a"), b, c]
     assert "the digitiser has gone" in hosts[0].end().summary["error"]
     assert all("cut short" in each.end().complaint(1) for each in hosts[1:])
 
@@ -126,9 +128,7 @@ def more_blocks_come(log):
 def test_stopping_a_host_in_the_middle_is_a_gap_and_not_the_end(start, tmp_path):
     a, b, c = start("a", three_hosts(TONE, sink=LOG)), start("b"), start("c")
     more_blocks_come(tmp_path / "blocks")
-    assert [each["label"] for each in a.status("in")["rings"][0]["readers"]] == [
-        "host b (127.0.0.1)"
-    ]
+    assert [each["label"] for each in a.status("in")["readers"]] == ["host b (127.0.0.1)"]
     b.signal(None, signal.SIGTERM)
     b.nodes()
     c.says("Trying again")

@@ -7,6 +7,7 @@ from ...terminal import log
 from .requests import ServeRequest
 
 _QUIET_SECONDS = 3.0
+_LAST_CALL_SECONDS = 1.0  # For a host that is already trying to connect.
 
 
 class Roll:
@@ -47,7 +48,7 @@ class Roll:
             self._ended_at = now
         untold = self._request.hosts.keys() - self._told - set(present)
         if not untold or self._node.run_is_stopping():
-            return True
+            return not untold or now - self._ended_at > _LAST_CALL_SECONDS
         if untold - self._seen or now - self._ended_at < self._request.resume_seconds:
             return False
         for host in sorted(untold):
