@@ -8,6 +8,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -66,6 +67,13 @@ def bare_zmq(message_bytes: int, is_encrypted: bool, seconds: float) -> list[flo
             receiver.curve_publickey, receiver.curve_secretkey = CURVE[1]
         receiver.connect(f"tcp://127.0.0.1:{port}")
         return three_rates(lambda: sum(map(receiver.recv_into, slots)), seconds)
+
+
+def four_bare_loops(seconds: float) -> list[float]:
+    """What the machine allows: they share nothing."""
+    with ProcessPoolExecutor(4, multiprocessing.get_context("fork")) as pool:
+        loops = [pool.submit(bare_zmq, 1 << 20, False, seconds) for _ in range(4)]
+        return [sum(rates) for rates in zip(*(loop.result() for loop in loops), strict=True)]
 
 
 def send_plainly(port: int) -> None:
@@ -156,7 +164,8 @@ def show(what: str, rates: list[float], beside: str = "", other: float = 0.0) ->
 def large_blocks(seconds: float, far_device: str) -> None:
     show("plain TCP", plain_tcp(seconds))
     bare = show("bare pyzmq, 16 MiB messages", bare_zmq(LARGE, False, seconds))
-    show("bare pyzmq, 1 MiB messages", bare_zmq(1 << 20, False, seconds))
+    pieces = show("bare pyzmq, 1 MiB messages", bare_zmq(1 << 20, False, seconds))
+    show("  four such loops", four_bare_loops(seconds), "one", pieces)
     one = show("bridge, 16 MiB blocks", bridge(LARGE, seconds), "bare (target 0.9)", bare)
     show("  four subscribers", bridge(LARGE, seconds, subscribers=4), "one (target 2.5)", one)
     if far_device != "cpu":

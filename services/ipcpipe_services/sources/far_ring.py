@@ -107,7 +107,7 @@ class _Twin:
             with suppress(_CalledOff):
                 while not has_ended:
                     if not (has_ended := self._obey(self._next_message())):
-                        self._link.done()
+                        self._link.done(frees_a_slot=self._large is None)
             self._node.save_notes(left_early=not has_ended and self._stop.requested)
             writer = self._let_go_of_the_ring()
         except BaseException:

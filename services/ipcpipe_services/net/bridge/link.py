@@ -24,6 +24,7 @@ from ...terminal import log
 from ..peer_address import Absent, PeerAddress
 from . import wire
 from .connection import Connection, NotLetIn, expect_a_greeting
+from .heap import keep_freed_messages
 from .keys import subscriber_keys
 from .requests import DEFAULT_RESUME_SECONDS, SubscribeOptions, seat_of_host
 from .wire import Garbled, Kind, Message
@@ -45,6 +46,7 @@ class Link:
         self._messages: SimpleQueue[Message | Exception] = SimpleQueue()
         # Counts of numbered messages over all sessions, and of those before the present one.
         self._received = self._done = self._before = 0
+        self._untold = 0
         self._is_leaving, self._closing = False, threading.Event()
         self._lost_at, self._told = time.monotonic(), ""
         self._wake = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
@@ -63,9 +65,12 @@ class Link:
             raise message
         return message
 
-    def done(self) -> None:
-        self._done += 1
-        os.eventfd_write(self._wake, 1)
+    def done(self, *, frees_a_slot: bool = True) -> None:
+        """Word of a large block's pieces is only credit, so it can be saved up."""
+        self._untold += 1
+        if frees_a_slot or self._untold >= wire.WINDOW // 4:
+            self._done, self._untold = self._done + self._untold, 0
+            os.eventfd_write(self._wake, 1)
 
     def leave(self) -> None:
         """Have the server send what it has taken for us, and then the end."""
@@ -82,6 +87,7 @@ class Link:
                 os.close(self._wake)
 
     def _run(self) -> None:
+        keep_freed_messages()
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         try:
             while not self._closing.is_set():

@@ -13,6 +13,7 @@ from ...stopping import POLL_SECONDS, Stop
 from ...terminal import log, printable
 from . import wire
 from .feed import Feed, Stream
+from .heap import keep_freed_messages
 from .listener import Listener, Peer
 from .requests import MOST_SUBSCRIBERS, ServeRequest, is_a_group_name, seat_of_host
 from .roll import Roll
@@ -43,6 +44,7 @@ class _Subscriber:
 
 def serve(request: ServeRequest, node: Node, stop: Stop) -> Outcome:
     with closing(Listener(request)) as listener:
+        keep_freed_messages()
         node.show_running()
         if not node.is_in_a_pipeline:
             log.info("serving ring %r on %s", request.ring, listener.endpoint)
