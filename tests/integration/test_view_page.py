@@ -115,6 +115,7 @@ class Plot:
 
     def __init__(self, page):
         self._page = page
+        wait_until(lambda: page.evaluate("'labels' in window"))  # It has been drawn.
         page.evaluate("new Promise(requestAnimationFrame)")
         centred = [each[:3] for each in page.evaluate("labels") if each[3] == "center"]
         *ticks, (self.title, _, title_y) = centred
