@@ -73,6 +73,10 @@ class Node:
     def run_is_stopping(self) -> bool:
         return False
 
+    def failure_of_the_run(self) -> str | None:
+        """Any node's, which stops the sources, and so cuts every stream here short."""
+        return None
+
     def readers_are_seated(self) -> bool:
         """Whether all who are meant to read this node's ring will get its next block."""
         return True

@@ -91,6 +91,7 @@ def test_it_goes_from_one_gpu_ring_to_another(fill, cuda, bridges, make_writer, 
     assert subscriber.end().succeeded()["device"] == reader.device != "cpu"
 
 
+@pytest.mark.long
 def test_a_slow_far_reader_holds_the_writer_and_is_never_given_up(bridges, make_writer, name):
     writer, subscriber = make_writer("cpu"), bridges.subscribe("--slots", 2)
     server, wire = bridges.serve("--resume-seconds", 1), bridges.wire()
@@ -147,6 +148,7 @@ def test_a_group_gets_every_block_once_even_as_a_host_leaves(bridges, make_write
     assert summary["rows"] + summary["dropped_rows"] == 300 * ROWS
 
 
+@pytest.mark.long
 def test_a_late_host_starts_where_it_joins_and_can_stop_early(bridges, make_writer):
     writer = make_writer("cpu")
     send(writer, *range(10))
@@ -180,6 +182,7 @@ def test_a_broken_connection_loses_and_repeats_nothing(lost, bridges, make_write
     assert subscriber.end().succeeded()["resumes"] == server.end().succeeded()["resumes"] == 1
 
 
+@pytest.mark.long
 def test_a_long_cut_frees_the_writer_and_leaves_a_gap_and_no_wrong_byte(bridges, name, cleanup):
     """What was queued behind the cut arrives after its slots have been filled again."""
     rows, wire = 1 << 20, bridges.wire()
@@ -220,6 +223,7 @@ def test_a_writers_crash_is_a_crash_there_too(bridges, make_writer):
     assert "aborted before block 2" in server.end().complaint(1)
 
 
+@pytest.mark.long
 def test_with_reconnect_each_writer_has_its_twin(bridges, make_writer, in_thread):
     first = make_writer("cpu", metadata={"run": 1})
     bridges.subscribe()
@@ -237,6 +241,7 @@ def test_with_reconnect_each_writer_has_its_twin(bridges, make_writer, in_thread
     assert seen.result(PATIENCE) == [(0, False, 0, {"run": 1}), (3, True, 2 * ROWS, {"run": 2})]
 
 
+@pytest.mark.long
 def test_a_dead_server_is_a_gap_if_it_comes_back_and_a_crash_if_not(bridges, make_writer):
     writer, server = make_writer("cpu"), bridges.serve("--resume-seconds", 1)
     subscriber = bridges.subscribe("--connect-timeout", 4)
@@ -258,7 +263,9 @@ def test_a_dead_server_is_a_gap_if_it_comes_back_and_a_crash_if_not(bridges, mak
     assert "cut short" in subscriber.end().complaint(1)
 
 
-def test_a_restarted_subscriber_has_its_seat_back(bridges, make_writer, name):
+@pytest.mark.parametrize("meanwhile", ["nothing", "a second death", "a cleaning"])
+@pytest.mark.long
+def test_a_restarted_subscriber_has_its_seat_back(meanwhile, bridges, make_writer, name, in_thread):
     writer, wire = make_writer("cpu"), bridges.wire()
     subscriber, server = bridges.subscribe("--slots", 2, port=wire.port), bridges.serve()
     reader = bridges.far_reader(reconnect="on_crash")
@@ -269,12 +276,47 @@ def test_a_restarted_subscriber_has_its_seat_back(bridges, make_writer, name):
     send(writer, 1, 2, 3, 4)  # Two are published and never acknowledged, and two must wait.
     wait_until(lambda: ipcpipe.status(reader.name).blocks == 3)
     subscriber.kill()
-    bridges.subscribe()
-    assert take(reader, 4) == [1, 2, 3, 4]
+    if meanwhile == "a second death":
+        subscriber = bridges.subscribe(readers=2)
+        subscriber.says("waiting for readers")
+        subscriber.kill()
+    elif meanwhile == "a cleaning":
+        ipcpipe.clean(reader.name)
+    subscriber, expected = bridges.subscribe(), [1, 2] + [3, 4] * (meanwhile != "a cleaning")
+    values = in_thread(take_all, reader)
     writer.close(PATIENCE)
-    assert take_all(reader) == []
-    assert reader.totals.dropped_rows == 0
+    assert values.result(PATIENCE) == expected
+    # With no ring to say how far the last run got, none of what it was sent may be published.
+    lost = 4 * ROWS * (meanwhile == "a cleaning")
+    assert subscriber.end().succeeded()["dropped_rows"] == lost
     assert server.end().succeeded()["subscribers"] == 1
+
+
+@pytest.mark.long
+def test_a_member_stopped_before_it_has_readers_acknowledges_nothing(bridges, make_writer, name):
+    writer, server = make_writer("cpu", slots=16), bridges.serve()
+    subscriber = bridges.subscribe("--group", "g")
+    subscriber.says("waiting for readers")
+    send(writer, 0, 1)
+    wait_until(lambda: ipcpipe.status(name).readers[0].lag == 2)
+    subscriber.signal(signal.SIGTERM)
+    assert subscriber.end().succeeded()["blocks"] == 0
+    writer.close(PATIENCE)
+    assert server.end().succeeded()["unacknowledged_rows"] == 2 * ROWS
+
+
+@pytest.mark.long
+def test_a_frozen_subscriber_tries_again_however_long_it_was(bridges, make_writer):
+    writer, server = make_writer("cpu"), bridges.serve("--resume-seconds", 2)
+    subscriber = bridges.subscribe("--connect-timeout", 0.5, readers=0)
+    bridges.far_reader()
+    subscriber.signal(signal.SIGSTOP)
+    server.says("was silent")
+    subscriber.signal(signal.SIGCONT)
+    subscriber.says("new seat")
+    writer.wait_for_readers(1, PATIENCE)
+    writer.close(PATIENCE)
+    subscriber.end().succeeded()
 
 
 @pytest.mark.long

@@ -3,8 +3,10 @@
 import json
 import os
 import random
+import resource
 import socket
 import struct
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ import ipcpipe
 from ipcpipe_services.net.bridge import contents, wire
 from tests.support import bridges as by_hand
 from tests.support.bridges import Bridges, frame, hello, next_message
-from tests.support.rings import PATIENCE, ROWS, send, take, take_all
+from tests.support.rings import PATIENCE, ROWS, send, take, take_all, wait_until
 
 
 @pytest.fixture
@@ -93,6 +95,31 @@ def test_each_bad_peer_is_one_log_line_and_the_others_carry_on(bridges, make_wri
     assert "\x1b" not in server.log()
 
 
+@pytest.mark.long
+def test_one_subscribers_trouble_and_a_crowd_of_strangers_end_no_other(
+    bridges, make_writer, cleanup
+):
+    writer, subscriber, server = make_writer("cpu", slots=1), bridges.subscribe(), bridges.serve()
+    reader = bridges.far_reader()
+    assert "2 slots" in bridges.subscribe("--lossy", far=2).end().complaint(1)
+    pid = server.process.pid
+    limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    most = max(map(int, os.listdir(f"/proc/{pid}/fd"))) + 5
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (most, limits[1]))
+    with ExitStack() as crowd:
+        for _ in range(30):
+            crowd.enter_context(socket.create_connection(("127.0.0.1", bridges.port)))
+        wait_until(lambda: len(os.listdir(f"/proc/{pid}/fd")) == most)
+        for value in range(100):
+            send(writer, value)
+            assert take(reader, 1) == [value]
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
+    writer.close(PATIENCE)
+    assert take_all(reader) == []
+    subscriber.end().succeeded()
+    server.end().succeeded()
+
+
 def test_no_more_is_sent_than_there_is_credit_for(bridges, make_writer, name):
     writer = make_writer("cpu", slots=64)
     bridges.serve("--batch", 4)
@@ -131,6 +158,7 @@ ONE_BLOCK = struct.pack("<QQQIIq?", 0, 0, 4, 1, 0, 0, True)
         ([[frame(by_hand.RING, 0, RING)], [frame(by_hand.BLOCKS, 2, ONE_BLOCK), b"abcd"]], "order"),
     ],
 )
+@pytest.mark.long
 def test_a_bad_server_is_one_message_and_no_ring(messages, why, bridges, name):
     server, subscriber = bridges.by_hand(zmq.ROUTER), bridges.subscribe(readers=0)
     assert server.poll(1000 * PATIENCE)
@@ -160,6 +188,7 @@ def test_a_damaged_description_is_refused_or_fits_the_ring(make_writer, make_rea
     assert 0 < refused < 3000
 
 
+@pytest.mark.long
 def test_bad_usage_names_its_remedy(command, name, tmp_path, cleanup):
     taken = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
     at = f"127.0.0.1:{taken.getsockname()[1]}"

@@ -30,8 +30,16 @@ def fails():
 def triple(x):
     return 3 * x
 
+def slowly(x):
+    time.sleep(0.02)
+    return x
+
 def nothing(x):
     return None
+
+class Fails(ipcpipe.Stage):
+    def process(self, block, out):
+        raise SystemError("the disk is full")
 
 class Log(ipcpipe.Stage):
     def __init__(self):
@@ -87,6 +95,7 @@ def start(tmp_path):
         yield start
 
 
+@pytest.mark.long
 def test_no_block_is_lost_when_the_source_starts_first(start, tmp_path):
     a = start("a", three_hosts())
     a.says("waiting for host 'b'")
@@ -95,6 +104,7 @@ def test_no_block_is_lost_when_the_source_starts_first(start, tmp_path):
     assert np.array_equal(np.load(tmp_path / "out.npy").ravel(), 3 * np.arange(4800))
 
 
+@pytest.mark.long
 def test_with_no_host_named_the_whole_file_runs_here(tmp_path):
     with Run(tmp_path, three_hosts(), CODE) as run:
         assert list(run.nodes()) == ["in", "work", "out"]
@@ -117,6 +127,26 @@ def test_a_failure_reaches_the_last_host_as_a_failure(start):
     hosts = [start("a"), b, c]
     assert "the digitiser has gone" in hosts[0].end().summary["error"]
     assert all("cut short" in each.end().complaint(1) for each in hosts[1:])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("host", ["a", "b"])
+def test_so_does_the_failure_of_a_node_beside_the_stream(host, start):
+    beside = f'[nodes.side]\nhost = "{host}"\ninput = "in"\nstage = "mine:Fails"'
+    b, c = start("b", three_hosts(TONE, sink=LOG) + beside), start("c")
+    b.says("host c (127.0.0.1) has subscribed")
+    start("a")
+    assert "the disk is full" in c.end().complaint(1)
+
+
+@pytest.mark.long
+def test_a_stream_that_comes_back_to_its_first_host_drains(start, tmp_path):
+    text = three_hosts(TONE, "slowly", LOG).replace('host = "c"', 'host = "a"')
+    a, b = start("a", text), start("b")
+    more_blocks_come(tmp_path / "blocks")
+    a.signal(None, signal.SIGINT)
+    nodes = a.nodes()
+    assert nodes["in"]["rows"] == b.nodes()["work"]["rows"] == nodes["out"]["rows"]
 
 
 def more_blocks_come(log):

@@ -91,8 +91,10 @@ def _placement(
             raise BadUsage("the whole file on one machine has no bridges. Give --host too.")
         return None
     pairs = [each.partition("=") for each in addresses]
-    if not all(name and value for name, _, value in pairs):
-        raise BadUsage("--address takes a host's name and its address, like a=10.0.0.1.")
+    if not all(name and value and value.count(":") != 1 for name, _, value in pairs):
+        raise BadUsage(
+            "--address takes a host's name and its address with no port, like a=10.0.0.1."
+        )
     by_host = {name: value for name, _, value in pairs}
     return Placement(host, listen, by_host, keys and keys.absolute(), is_trusted)
 

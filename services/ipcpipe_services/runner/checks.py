@@ -88,12 +88,16 @@ def _check_source(request: SourceRequest) -> None:
 
 def _check_server(request: ServeRequest) -> None:
     require_zeromq()
-    from ..net.bridge.listener import check_listening
+    from ..net.bridge.listener import Unguarded, check_listening
 
     try:
         check_listening(request)
-    except BadUsage as error:
-        raise BadUsage(f"{error} They are keys of [bridges], and options of `run`.") from None
+    except Unguarded:
+        raise BadUsage(
+            f"other hosts can reach {request.address}. Make keys with `ipcpipe keygen keys`, and "
+            'under [bridges] write keys = "keys". Or write trusted_network = true there, to let '
+            "anyone on that network read the ring."
+        ) from None
 
 
 def _check_stage(node: NodeSpec, request: StageRequest) -> None:

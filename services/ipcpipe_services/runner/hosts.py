@@ -119,6 +119,7 @@ def _subscriber(pipeline: Pipeline, placement: Placement, crossing: Crossing) ->
         "lossy": crossing.to[placement.host],
         "connect_timeout": pipeline.bridges.connect_timeout,
         "as_host": placement.host,
+        "comes_back_here": pipeline.source_of(pipeline.nodes[crossing.ring]).host == placement.host,
     }
     address = _with_port(_address_of(pipeline, placement, crossing.host), crossing.port)
     ring = ProducerOptions(

@@ -10,7 +10,7 @@ from ..outcome import Failure, Summary
 from ..sources import is_live
 from ..stages.plans import StageRequest
 from ..terminal import as_plain
-from .ledger import NOTES, OUTPUT_KIND, SUMMARY, Ledger, State
+from .ledger import CAUSE, NOTES, OUTPUT_KIND, SUMMARY, Ledger, State
 from .pipeline import NodeSpec, Pipeline, Unit
 
 
@@ -64,6 +64,10 @@ class Member(Node):
 
     def run_is_stopping(self) -> bool:
         return self._ledger.is_stopping
+
+    def failure_of_the_run(self) -> str | None:
+        cause: str | None = self._ledger.read(None, CAUSE)
+        return cause
 
     def readers_are_seated(self) -> bool:
         ring = ipcpipe.status(self._unit.name)

@@ -71,6 +71,8 @@ def produce(ring: str, source: Source, options: ProducerOptions, stop: Stop, nod
             if readers is None and not node.is_in_a_pipeline:
                 readers = source.default_readers
             wait_for_readers(writer, readers, node, stop)
+            if node.run_is_stopping():  # That ends a wait for hosts before our own stop comes.
+                stop.request()
             started = time.monotonic()
             blocks = options.blocks and max(0, options.blocks - node.progress.blocks)
             claims = _claims(source, writer.shape[0], options)

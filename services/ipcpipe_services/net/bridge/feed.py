@@ -53,7 +53,7 @@ class Feed:
         self._generation: str | None = None
         self._has_ended = False  # This writer's stream.
         self._held = self._most_held = self._batch = 0
-        self._acknowledged_until = self._taken_until = 0
+        self._acknowledged_until = self._sent_until = 0
         self.is_finished = False
         self.blocks = self.rows = self.bytes = 0  # Acknowledged.
 
@@ -66,7 +66,7 @@ class Feed:
                 if records := self._attach():
                     return records
         except (ipcpipe.RingError, Failure) as error:
-            reason = describe(error).removeprefix("it ends, because ")
+            reason = self._node.failure_of_the_run() or describe(error)
             return self._end(End(False, True, None, None, reason))
         time.sleep(seconds)
         return []
@@ -79,6 +79,10 @@ class Feed:
     def is_full(self) -> bool:
         return 0 < self._most_held <= self._held
 
+    def note_sent(self, record: Record) -> None:
+        if (block := record.block) is not None:
+            self._sent_until = max(self._sent_until, block.offset + block.rows)
+
     def acknowledge(self, record: Record) -> None:
         if (block := record.block) is not None:
             self.blocks += block.count
@@ -88,18 +92,17 @@ class Feed:
             self._acknowledged_until = block.offset + block.rows
             block.release()
 
-    def describe_again(self, *, has_published: bool) -> list[Record]:
-        """For a subscriber that has been restarted."""
+    def describe(self) -> list[Record]:
+        """It comes first for each writer, and again for a subscriber that has been restarted."""
         if self._reader is None:
             return []
-        start = self._acknowledged_until
-        ring = contents.Ring.of(self._reader, start, self._taken_until if has_published else start)
+        ring = contents.Ring.of(self._reader, self._acknowledged_until, self._sent_until)
         return [Record(Kind.RING, wire.to_json(ring))]
 
     def take_no_more(self) -> list[Record]:
         if self.is_finished:
             return []
-        return self._end(End(True, True, self._generation, self._taken_until, ""))
+        return self._end(End(True, True, self._generation, None, ""))
 
     def close(self, *, keep_the_place: bool = False) -> None:
         reader, self._reader = self._reader, None
@@ -119,6 +122,8 @@ class Feed:
             reader = ipcpipe.attach(name, timeout=0, device="cpu", batch=batch, **self._seat)
         except ipcpipe.RingTimeout:
             return []
+        except ValueError as error:
+            raise Failure(str(error)) from None
         self._reader, self._stream.has_begun = reader, True
         if reader.generation == self._generation:  # A group finds a ring that is still draining.
             return []
@@ -131,9 +136,8 @@ class Feed:
         start, first = reader.offset, list[Record]()
         if not (is_a_successor or self._is_kept):
             start, first = self._find_the_start(reader, before)
-        self._acknowledged_until = start
-        self._taken_until = self._taken_until if first and first[0].block else start
-        return [*self.describe_again(has_published=False), *first]
+        self._acknowledged_until = self._sent_until = start
+        return [*self.describe(), *first]
 
     def _find_the_start(
         self, reader: ipcpipe.Reader, before: ipcpipe.RingStatus
@@ -165,10 +169,11 @@ class Feed:
         data, step = contents.bytes_of(block.array), wire.PIECE_BYTES
         pieces = [data[at : at + step] for at in range(0, len(data) or 1, step)]
         self._held += block.count
-        self._taken_until = max(self._taken_until, block.offset + block.rows)
         return [Record(Kind.BLOCKS, contents.describe(block), pieces, block)]
 
     def _end_cleanly(self, generation: str | None, offset: int | None) -> list[Record]:
+        if failure := self._node.failure_of_the_run():
+            return self._end(End(False, True, None, None, failure))
         if self._node.stream_goes_on(self._request.ring):  # The subscriber is to wait for us.
             self._has_ended = self.is_finished = True
             return []

@@ -46,7 +46,7 @@ class Link:
         self._messages: SimpleQueue[Message | Exception] = SimpleQueue()
         # Counts of numbered messages over all sessions, and of those before the present one.
         self._received = self._done = self._before = 0
-        self._untold = 0
+        self._untold, self._is_connected = 0, False
         self._is_leaving, self._closing = False, threading.Event()
         self._lost_at, self._told = time.monotonic(), ""
         self._wake = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
@@ -54,6 +54,11 @@ class Link:
             target=contextvars.copy_context().run, args=(self._run,), name="link", daemon=True
         )
         self._thread.start()
+
+    @property
+    def may_have_a_seat(self) -> bool:
+        is_recent = time.monotonic() - self._lost_at < self._resume_seconds
+        return self._is_connected or (self._session is not None and is_recent)
 
     def take(self) -> Message | None:
         """The stream's next message, or None after a short while. Follow each with `done`."""
@@ -117,6 +122,9 @@ class Link:
             self._converse(connection)
             connection.send(self._acknowledgement(Kind.BYE))
             linger = _BYE_SECONDS
+        except NotLetIn:
+            expect_a_greeting(host, self._address.port)  # Or else it only ended just then.
+            raise
         finally:
             connection.close(linger)
 
@@ -157,7 +165,9 @@ class Link:
                     os.eventfd_read(self._wake)
         finally:
             if is_welcome:
-                self._lost_at = heard_at
+                # Time in which this process was stopped says nothing of the server.
+                self._lost_at = max(heard_at, time.monotonic() - self._silence_seconds())
+            self._is_connected = False
 
     def _hear(self, message: Message, is_welcome: bool) -> bool:
         """Returns whether this connection has had its welcome."""
@@ -195,7 +205,7 @@ class Link:
             log.warning("%s keeps a seat for only %g s", name, welcome.resume_seconds)
         if welcome.session != self._session:
             self._session, self._before = welcome.session, self._received
-        self._resume_seconds, self._told = welcome.resume_seconds, ""
+        self._resume_seconds, self._told, self._is_connected = welcome.resume_seconds, "", True
 
     def _acknowledgement(self, kind: Kind) -> bytes:
         """An earlier session's messages, while they wait here, take their room from the credit."""

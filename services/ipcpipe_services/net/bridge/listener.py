@@ -42,6 +42,10 @@ _WRONG_KEYS = "does not have these keys. Give both ends the same --keys"
 _HAS_KEYS = "wants keys, and this server has none. Give both ends the same --keys"
 
 
+class Unguarded(BadUsage):
+    """It would listen beyond loopback, with no keys and no leave to."""
+
+
 class Peer(NamedTuple):
     """One connection."""
 
@@ -65,7 +69,7 @@ def check_listening(request: ServeRequest) -> tuple[str, Keys | None]:
     except Failure:
         raise Failure(f"cannot find {address.host}. Give one of this host's addresses.") from None
     if not (request.keys or request.trusted_network or ipaddress.ip_address(host).is_loopback):
-        raise BadUsage(
+        raise Unguarded(
             f"other hosts can reach {address.name}. Make keys with `ipcpipe keygen DIR` and give "
             "--keys their folder, or give --trusted-network to let anyone there read the ring."
         )

@@ -36,6 +36,7 @@ class SubscribeOptions:
     connect_timeout: float = 30.0
     when_full: str = "wait"
     as_host: str | None = None  # This host's name in a pipeline file.
+    comes_back_here: bool = False  # Whether the stream starts on this host too.
 
     def __post_init__(self) -> None:
         if self.resume_seconds is not None:

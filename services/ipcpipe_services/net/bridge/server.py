@@ -1,14 +1,17 @@
 """`ipcpipe serve`: giving each subscriber a session, and giving up on those that fall silent."""
 
+import resource
 import time
 from collections import Counter, deque
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
+
+import zmq
 
 import ipcpipe
 
 from ...node import Node
-from ...outcome import Failure, Outcome, Summary
+from ...outcome import Failure, Outcome, Summary, describe
 from ...stopping import POLL_SECONDS, Stop
 from ...terminal import log, printable
 from . import wire
@@ -43,6 +46,10 @@ class _Subscriber:
 
 
 def serve(request: ServeRequest, node: Node, stop: Stop) -> Outcome:
+    ipcpipe.status(request.ring)  # A ring that is not ours to read is refused now.
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with closing(Listener(request)) as listener:
         keep_freed_messages()
         node.show_running()
@@ -70,8 +77,8 @@ class _Server:
                 for peer, message in self._listener.exchange(POLL_SECONDS):
                     try:
                         self._hear(peer, message)
-                    except Garbled as error:
-                        self._listener.refuse(peer, str(error))
+                    except (Garbled, OSError, zmq.ZMQError) as error:
+                        self._refuse(peer, error)
                 step, last = time.monotonic() - last, time.monotonic()
                 self._now += min(step, _LONGEST_STEP_SECONDS)
                 if self._now >= due:
@@ -107,6 +114,11 @@ class _Server:
         if self._now - subscriber.beat_at >= wire.beat_seconds(session.resume_seconds) / 2:
             subscriber.beat_at = self._now
             self._listener.send(peer, wire.header(Kind.BEAT))
+
+    def _refuse(self, peer: Peer, error: Exception) -> None:
+        """One subscriber's trouble is not to end the others' streams."""
+        why = str(error) if isinstance(error, Garbled) else f"cannot be served: {describe(error)}"
+        self._listener.refuse(peer, why)
 
     def _greet(self, peer: Peer, hello: Hello, number: int) -> None:
         self._check(hello)
@@ -169,11 +181,9 @@ class _Server:
         for subscriber in list(self._by_name.values()):
             session = subscriber.session
             seconds = session.resume_seconds
-            if isinstance(session.fault, Garbled):
-                self._listener.refuse(subscriber.peer, str(session.fault))
+            if (fault := session.fault) is not None:
+                self._refuse(subscriber.peer, fault)
                 self._let_go(subscriber, None)
-            elif session.fault is not None:
-                raise session.fault
             elif self._now - subscriber.heard_at > seconds + wire.slack_seconds(seconds):
                 self._counts["given_up"] += 1
                 self._let_go(subscriber, f"was silent for over {seconds:g} s, so its seat is free")
@@ -205,7 +215,8 @@ class _Server:
             has_ended = all_are_done and self._node.writer_has_left(self._request.ring)
             return has_ended and self._roll.all_know_of_the_end(self._hosts_present(), self._now)
         if not self._request.reconnect and self._stream.end is None:
-            self._watch_the_ring()
+            with suppress(ipcpipe.RingError, OSError):  # Strangers may have every descriptor.
+                self._watch_the_ring()
         return all_are_done and self._stream.end is not None
 
     def _watch_the_ring(self) -> None:
@@ -218,7 +229,13 @@ class _Server:
             if ring.state == "dead":
                 end = End(False, True, "", None, f"the writer of ring {ring.name!r} has died")
             else:
-                end = End(False, True, None, None, f"ring {ring.name!r} ended with us away")
+                end = End(
+                    False,
+                    True,
+                    None,
+                    None,
+                    f"ring {ring.name!r} ended before this subscriber had a seat",
+                )
             stream.end = stream.end or end
 
     def _hosts_present(self) -> list[str | None]:

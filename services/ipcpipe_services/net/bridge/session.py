@@ -34,7 +34,7 @@ class Session:
         self._outlet, self._route, self._id = outlet, b"", ""
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._records: deque[Record] = deque()  # Not yet acknowledged.
-        self._unsent: deque[tuple[Kind, bytes, Any]] = deque()
+        self._unsent: deque[tuple[Record, int]] = deque()  # Each with the place of its piece.
         # Numbers of messages: the oldest record's first, the next to send, and the credit's end.
         self._first = self._next = self._limit = 0
         self._keeps_the_place: bool | None = None  # Set when it is to end.
@@ -104,13 +104,15 @@ class Session:
     def _add(self, records: list[Record]) -> None:
         for record in records:
             self._records.append(record)
-            self._unsent.append((record.kind, record.body, record.pieces[0]))
-            self._unsent.extend((Kind.MORE, b"", piece) for piece in record.pieces[1:])
+            self._unsent.extend((record, place) for place in range(len(record.pieces)))
 
     def _send_what_has_credit(self) -> None:
         while self._unsent and self._next < self._limit:
-            kind, body, piece = self._unsent.popleft()
-            self._send(wire.header(kind, self._next) + body, piece)
+            record, place = self._unsent.popleft()
+            kind, body = (Kind.MORE, b"") if place else (record.kind, record.body)
+            self._send(wire.header(kind, self._next) + body, record.pieces[place])
+            if place == len(record.pieces) - 1:
+                self.feed.note_sent(record)
             self._next += 1
 
     def _send(self, first_frame: bytes, data: Any = b"") -> None:
@@ -121,12 +123,11 @@ class Session:
         self._outlet.send(data, copy=True)
 
     def _begin(self, peer: Peer, session: str) -> None:
-        is_untold = bool(self._records) and self._records[0].kind is Kind.RING
-        if is_untold:
+        if self._records and self._records[0].kind is Kind.RING:
             self._records.popleft()
         if self.feed.is_finished and not self._records:  # The new one has not had the end.
             self.feed.is_finished = self.has_had_the_end = False
-        self._records.extendleft(self.feed.describe_again(has_published=not is_untold))
+        self._records.extendleft(self.feed.describe())
         self._id, self._first, self._next = session, 0, 0
         self._resume(peer, 0)
 
