@@ -9,6 +9,10 @@ CUDA_EXTRA ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format
 comma := ,
 WITH_CUDA := $(if $(CUDA_EXTRA),$(comma)$(CUDA_EXTRA))
 
+# Tests start thousands of commands. Where Python may not keep bytecode, each would compile afresh.
+PYTEST := $(BIN)/python -m compileall -q ipcpipe services tests/support && \
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
+
 .PHONY: demo test test-long test-gpu chaos view-memory lint
 .PRECIOUS: $(VENV)/with-%$(CUDA_EXTRA)
 
@@ -16,10 +20,10 @@ demo: $(VENV)/with-plot$(CUDA_EXTRA)
 	$(BIN)/ipcpipe demo
 
 test: $(VENV)/with-test$(CUDA_EXTRA)
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal -m "not long"
+	$(PYTEST) -m "not long"
 
 test-long: $(VENV)/with-test$(CUDA_EXTRA)
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal -m long
+	$(PYTEST) -m long
 
 test-gpu: $(VENV)/with-bench$(CUDA_EXTRA)
 	PYTHON=$(BIN)/python tests/on_gpu.sh
