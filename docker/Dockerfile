@@ -7,7 +7,7 @@ FROM ${BASE_IMAGE} AS build
 ARG CUDA_EXTRA=cuda13
 COPY . /source
 RUN python3 -m venv /opt/ipcpipe \
-    && /opt/ipcpipe/bin/pip install --no-cache-dir "/source[plot,view${CUDA_EXTRA:+,$CUDA_EXTRA}]"
+    && /opt/ipcpipe/bin/pip install --no-cache-dir "/source[plot,view,zmq${CUDA_EXTRA:+,$CUDA_EXTRA}]"
 
 FROM ${BASE_IMAGE}
 # CuPy and Matplotlib keep caches in the home folder. A new volume takes the owner of /data.
