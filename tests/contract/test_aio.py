@@ -70,6 +70,7 @@ def test_a_cancelled_writer_has_sent_and_claimed_nothing(device, call, name, mak
     run(main())
 
 
+@pytest.mark.long
 def test_ten_thousand_cancellations_lose_no_block_and_leave_none_held(device, name):
     cancelled, rng = {"reader": 0, "writer": 0}, random.Random(1)
 

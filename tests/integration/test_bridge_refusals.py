@@ -14,6 +14,7 @@ import zmq
 
 import ipcpipe
 from ipcpipe_services.net.bridge import contents, wire
+from ipcpipe_services.net.bridge.connection import NotLetIn, compare_greetings
 from tests.support import bridges as by_hand
 from tests.support.bridges import Bridges, frame, hello, next_message
 from tests.support.rings import PATIENCE, ROWS, send, take, take_all, wait_until
@@ -48,6 +49,17 @@ def test_only_a_peer_with_the_key_gets_anything(bridges, make_writer, command, t
     assert len(tapped.passed) > 4 * ROWS
     assert b"AAAAAAAA" not in tapped.passed
     assert b"a secret" not in tapped.passed
+
+
+def test_a_server_with_no_keys_logs_every_peer_that_has_some(bridges):
+    server = bridges.serve()
+    for _ in range(25):
+        compare_greetings("127.0.0.1", bridges.port, has_keys=False)
+        with pytest.raises(NotLetIn, match="it has no keys"):
+            compare_greetings("127.0.0.1", bridges.port, has_keys=True)
+    server.says("this server has none", times=25)
+    server.process.terminate()
+    assert server.end().succeeded()["refused"] == 25
 
 
 def test_each_bad_peer_is_one_log_line_and_the_others_carry_on(bridges, make_writer, name):

@@ -133,6 +133,7 @@ def pod(tmp_path, request):
             pod.anchor.kill()  # And with it, all that joined.
 
 
+@pytest.mark.long
 def test_the_default_stack_finds_its_tone(pod, real_device):
     producer, spectrum, metrics, view = (
         pod.up(name, real_device) for name in ("producer", "spectrum", "metrics", "view")

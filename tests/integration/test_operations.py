@@ -148,6 +148,7 @@ def test_doctor_passes_on_a_working_host(real_device, command):
     assert f"8 checked blocks on {real_device}" in checks[-1]["finding"]
 
 
+@pytest.mark.long
 def test_doctor_offers_a_way_round_cuda_ipc_only_if_it_works(command, tmp_path):
     # The simulated GPU has no compiler for the kernel that checks the blocks.
     (tmp_path / "sitecustomize.py").write_text(

@@ -39,6 +39,7 @@ def total_bytes(folder):
     return sum(path.stat().st_size for path in folder.glob("[!.]*"))
 
 
+@pytest.mark.long
 def test_a_thousand_rotations_join_up(name, command, tmp_path):
     output = tmp_path / "p-{index}.sigmf-data"
     source = ["--source", "pattern", "--blocks", 100, "--block-bytes", 10_020, "--readers", 1]

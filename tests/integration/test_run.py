@@ -145,6 +145,7 @@ def test_a_block_that_kills_three_times_is_a_named_gap(tmp_path, workers, value)
     assert nodes["b"]["restarts"] == 3
 
 
+@pytest.mark.long
 def test_restarts_carry_on_and_ctrl_c_drains(tmp_path):
     source = '"tone"\nblock_bytes = 2000\nbytes_per_second = "200kB"'
     text = chain(source, '"record"\noutput = "x.sigmf-data"')

@@ -23,6 +23,7 @@ _OPTIONS = {
     zmq.RECONNECT_IVL: 1 << 29,
 }
 _ANSWER_SECONDS = 2.0  # A fresh try finds a mended link sooner than TCP's own, which back off.
+_GREETING_START, _GREETING_BYTES = b"\xff" + bytes(7) + b"\1\x7f\3", 64
 _FAILED_HANDSHAKE = (
     zmq.EVENT_HANDSHAKE_FAILED_AUTH,
     zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL,
@@ -34,23 +35,32 @@ class NotLetIn(Absent):
     """Something answers, and ends the handshake."""
 
 
-def expect_a_greeting(host: str, port: int) -> None:
-    """Raises Absent. A tunnel with no server behind it answers and then closes, and to ZeroMQ that
-    looks the same as a server that has other keys."""
+def compare_greetings(host: str, port: int, *, has_keys: bool) -> None:
+    """The start of ZeroMQ's handshake (its RFC 37), by hand. Raises Absent.
+
+    To ZeroMQ, a tunnel with no server behind it looks like a server with other keys. And where only
+    one end has keys, it may hang up before the server has learnt why.
+    """
+    ours = (b"CURVE" if has_keys else b"NULL").ljust(20, b"\0")
     try:
         with socket.create_connection((host, port), _ANSWER_SECONDS) as plain:
-            greeting = plain.recv(16)
+            plain.sendall(_GREETING_START)
+            with plain.makefile("rb") as incoming:
+                theirs = incoming.read(_GREETING_BYTES)
+            if len(theirs) < _GREETING_BYTES or theirs[0] != _GREETING_START[0]:
+                raise Absent("something answers, but not as `ipcpipe serve` does")
+            if theirs[12:32] != ours:
+                plain.sendall((_GREETING_START + b"\1" + ours).ljust(_GREETING_BYTES, b"\0")[11:])
+                raise NotLetIn("it has no keys" if has_keys else "it needs keys")
     except ConnectionRefusedError:
         raise Absent("nothing is listening") from None
     except OSError:
         raise Absent("nothing answers") from None
-    if not greeting.startswith(b"\xff"):
-        raise Absent("something answers, but not as `ipcpipe serve` does")
 
 
 class Connection:
     def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", keys: Keys | None) -> None:
-        self._socket, self._has_keys = context.socket(zmq.DEALER), keys is not None
+        self._socket = context.socket(zmq.DEALER)
         for option, value in _OPTIONS.items():
             self._socket.set(option, value)
         if keys is not None:
@@ -74,8 +84,7 @@ class Connection:
             elif event == zmq.EVENT_CONNECT_RETRIED:
                 raise Absent("nothing is listening")
             elif event in _FAILED_HANDSHAKE:
-                keys = "other keys or none" if self._has_keys else "keys"
-                raise NotLetIn(f"it ends the handshake, so it must have {keys}")
+                raise NotLetIn("it ends the handshake, so it must have other keys")
             elif event is None and time.monotonic() > deadline:
                 break
         raise Absent(why)

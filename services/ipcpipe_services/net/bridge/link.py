@@ -13,6 +13,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
@@ -23,7 +24,7 @@ from ...stopping import POLL_SECONDS
 from ...terminal import log
 from ..peer_address import Absent, PeerAddress
 from . import wire
-from .connection import Connection, NotLetIn, expect_a_greeting
+from .connection import Connection, NotLetIn, compare_greetings
 from .heap import keep_freed_messages
 from .keys import subscriber_keys
 from .requests import DEFAULT_RESUME_SECONDS, SubscribeOptions, seat_of_host
@@ -112,8 +113,9 @@ class Link:
             raise Absent("its name is not known") from None
         self._attempts += 1
         host = hosts[(self._attempts - 1) % len(hosts)]
+        greet = partial(compare_greetings, host, self._address.port, has_keys=bool(self._keys))
         if self._session is None:
-            expect_a_greeting(host, self._address.port)
+            greet()
         connection, linger = Connection(context, self._keys), 0.0
         try:
             patience = max(self._silence_seconds(), 2.0)
@@ -123,7 +125,7 @@ class Link:
             connection.send(self._acknowledgement(Kind.BYE))
             linger = _BYE_SECONDS
         except NotLetIn:
-            expect_a_greeting(host, self._address.port)  # Or else it only ended just then.
+            greet()  # In case it had only ended just then.
             raise
         finally:
             connection.close(linger)
