@@ -40,6 +40,11 @@ set = {{ path = "blocks", step = 1 }}
 """
 
 
+def has_a_subscriber(host):
+    last = [line for line in host.log().splitlines() if "[rx.serve]" in line][-1]
+    return "silent" not in last and "starts again" not in last
+
+
 class Faults:
     """Each method is one. The pauses choose moments, and decide nothing."""
 
@@ -68,6 +73,7 @@ class Faults:
         self._stop(*self.rng.choice(ends), self.rng.uniform(0, 1.5))
 
     def long_cut(self):
+        wait_until(lambda: has_a_subscriber(self.a))  # Or there is no seat to give up.
         times = self.a.log().count("was silent")
         self.wire.cut()
         wait_until(lambda: self.a.log().count("was silent") > times)
@@ -116,8 +122,7 @@ def campaign(folder, faults, device, seed, *, may_lose, block_bytes=4096):
             for _ in range(1 if not may_lose else 3):
                 blocks_flow()
                 time.sleep(0.1)
-            lines = [line for line in a.log().splitlines() if "[rx.serve]" in line]
-            return "silent" not in lines[-1] and "starts again" not in lines[-1]
+            return has_a_subscriber(a)
 
         while done.total() < faults:
             wait_until(is_whole_again)
