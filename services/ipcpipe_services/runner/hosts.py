@@ -123,13 +123,13 @@ def _subscriber(pipeline: Pipeline, placement: Placement, crossing: Crossing) ->
     }
     address = _with_port(_address_of(pipeline, placement, crossing.host), crossing.port)
     ring = ProducerOptions(
-        _device_for(pipeline, placement.host, crossing.ring),
-        0,
-        None,
-        None,
-        None,
-        None,
-        _DRAIN_SECONDS,
+        device=_device_for(pipeline, placement.host, crossing.ring),
+        readers=0,
+        block_bytes=None,
+        slots=None,
+        blocks=None,
+        bytes_per_second=None,
+        drain_timeout=_DRAIN_SECONDS,
     )
     request = SourceRequest(crossing.ring, SCHEME + address, options, ring)
     # Its own process, under a name that none in the file can have.
@@ -137,7 +137,10 @@ def _subscriber(pipeline: Pipeline, placement: Placement, crossing: Crossing) ->
 
 
 def _device_for(pipeline: Pipeline, here: str, ring: str) -> str:
-    """A stage with no device reads where its input is, so that must be as on one host."""
+    """A stage with no device reads where its input is, so that must be as on one host.
+
+    It is not `device_of`, which imports users' stages: this host may not have another's.
+    """
     readers = [each for each in pipeline.readers_of(ring) if each.host == here]
     if all(_reads_on_the_cpu(each, ring) for each in readers):
         return "cpu"

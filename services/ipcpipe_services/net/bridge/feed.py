@@ -67,7 +67,7 @@ class Feed:
                     return records
         except (ipcpipe.RingError, Failure) as error:
             reason = self._node.failure_of_the_run() or describe(error)
-            return self._end(End(False, True, None, None, reason))
+            return self._end(End.of_a_failure(reason))
         time.sleep(seconds)
         return []
 
@@ -173,7 +173,7 @@ class Feed:
 
     def _end_cleanly(self, generation: str | None, offset: int | None) -> list[Record]:
         if failure := self._node.failure_of_the_run():
-            return self._end(End(False, True, None, None, failure))
+            return self._end(End.of_a_failure(failure))
         if self._node.stream_goes_on(self._request.ring):  # The subscriber is to wait for us.
             self._has_ended = self.is_finished = True
             return []

@@ -47,7 +47,8 @@ class Link:
         self._messages: SimpleQueue[Message | Exception] = SimpleQueue()
         # Counts of numbered messages over all sessions, and of those before the present one.
         self._received = self._done = self._before = 0
-        self._untold, self._is_connected = 0, False
+        self._untold = 0
+        self._is_connected = False  # Whether the present connection has had its welcome.
         self._is_leaving, self._closing = False, threading.Event()
         self._lost_at, self._told = time.monotonic(), ""
         self._wake = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
@@ -148,42 +149,41 @@ class Link:
 
     def _converse(self, connection: Connection) -> None:
         """Until we are closed. Raises Absent."""
-        is_welcome, heard_at = False, time.monotonic()
+        heard_at = time.monotonic()
         said, said_at = b"", -math.inf
         try:
             while not self._closing.is_set():
                 now = time.monotonic()
                 while (message := connection.receive()) is not None:
-                    is_welcome, heard_at = self._hear(message, is_welcome), now
+                    self._hear(message)
+                    heard_at = now
                 if now - heard_at > self._silence_seconds():
                     raise Absent("it has fallen silent")
                 beat = wire.beat_seconds(self._resume_seconds)
                 news = self._acknowledgement(Kind.LEAVE if self._is_leaving else Kind.ACK)
-                if is_welcome and (news != said or now - said_at >= beat):
+                if self._is_connected and (news != said or now - said_at >= beat):
                     connection.send(news)
                     said, said_at = news, now
                 connection.wait(beat / 2, self._wake)
                 with suppress(BlockingIOError):
                     os.eventfd_read(self._wake)
         finally:
-            if is_welcome:
+            if self._is_connected:
                 # Time in which this process was stopped says nothing of the server.
                 self._lost_at = max(heard_at, time.monotonic() - self._silence_seconds())
             self._is_connected = False
 
-    def _hear(self, message: Message, is_welcome: bool) -> bool:
-        """Returns whether this connection has had its welcome."""
+    def _hear(self, message: Message) -> None:
         kind = message.kind
-        if kind >= Kind.RING and is_welcome:
+        if kind >= Kind.RING and self._is_connected:
             if message.number != self._received - self._before:
                 raise Garbled("sent a message out of order")
             if self._received >= self._done + wire.WINDOW:
                 raise Garbled("sent more than it had credit for")
             self._received += 1
             self._messages.put(message)
-        elif kind is Kind.WELCOME and not is_welcome:
+        elif kind is Kind.WELCOME and not self._is_connected:
             self._be_welcomed(wire.read(wire.Welcome, message.body))
-            return True
         elif kind is Kind.REFUSED:
             reason = wire.read(wire.Refused, message.body).reason
             raise Final(f"{self._address.name} has refused this subscriber: {reason:.500}.")
@@ -191,7 +191,6 @@ class Link:
             raise Absent("it has given our seat up")
         elif kind is not Kind.BEAT:
             raise Garbled(f"sent {kind.name} out of turn")
-        return is_welcome
 
     def _be_welcomed(self, welcome: wire.Welcome) -> None:
         if not 0 < welcome.resume_seconds < math.inf or len(welcome.session) > 64:

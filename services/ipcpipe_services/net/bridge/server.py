@@ -229,12 +229,8 @@ class _Server:
             if ring.state == "dead":
                 end = End(False, True, "", None, f"the writer of ring {ring.name!r} has died")
             else:
-                end = End(
-                    False,
-                    True,
-                    None,
-                    None,
-                    f"ring {ring.name!r} ended before this subscriber had a seat",
+                end = End.of_a_failure(
+                    f"ring {ring.name!r} ended before this subscriber had a seat"
                 )
             stream.end = stream.end or end
 

@@ -83,6 +83,11 @@ class End:
     offset: int | None
     reason: str
 
+    @classmethod
+    def of_a_failure(cls, reason: str) -> "End":
+        """One that is no writer's crash, and that no ring will follow."""
+        return cls(is_clean=False, is_last=True, generation=None, offset=None, reason=reason)
+
 
 def header(kind: Kind, number: int = 0) -> bytes:
     return _HEADER.pack(_MAGIC, VERSION, kind, number)
