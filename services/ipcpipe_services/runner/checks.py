@@ -40,6 +40,14 @@ def check_code(pipeline: Pipeline) -> None:
                 _check_stage(node, request)
 
 
+def refuse_standard_streams(node: NodeSpec, runs_in: str) -> None:
+    if node.what in ("-", "cat"):
+        raise BadUsage(
+            f"node {node.name!r} uses a standard stream, which {runs_in} does not have. Use a "
+            "file or a socket, or `ipcpipe run`."
+        )
+
+
 def check(pipeline: Pipeline) -> Outcome:
     """It makes each stage, but calls no generator and waits for no sender."""
     os.chdir(pipeline.path.parent)

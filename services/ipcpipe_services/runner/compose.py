@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from ..outcome import BadUsage
 from ..stages.plans import StageRequest
+from .checks import refuse_standard_streams
 from .devices import device_of
 from .pipeline import NodeSpec, Pipeline, Unit
 
@@ -22,11 +22,7 @@ _HEADING = """\
 def compose_file(pipeline: Pipeline, device: str | None) -> str:
     """It is for one machine, so a file's hosts all run there, with no bridge between them."""
     for node in pipeline.nodes.values():
-        if node.what in ("-", "cat"):
-            raise BadUsage(
-                f"node {node.name!r} uses a standard stream, which a service does not have. Use a "
-                "file or a socket, or `ipcpipe run`."
-            )
+        refuse_standard_streams(node, "a service")
     anchor = "anchor"
     while anchor in pipeline.processes:
         anchor += "_"

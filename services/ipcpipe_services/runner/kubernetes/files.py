@@ -9,6 +9,7 @@ from ...sources import is_live
 from ...sources.generator import names_a_generator
 from ...sources.producer import SourceRequest
 from ...stages.plans import StageRequest
+from ..checks import refuse_standard_streams
 from ..pipeline import NodeSpec, Pipeline
 
 DATA = "/data"
@@ -22,11 +23,7 @@ def uses_files(pipeline: Pipeline, node: NodeSpec) -> bool:
 
 def check_files(pipeline: Pipeline, *, is_restarted: bool) -> None:
     for node in pipeline.nodes.values():
-        if node.what in ("-", "cat"):
-            raise BadUsage(
-                f"node {node.name!r} uses a standard stream, which a pod does not have. Use a "
-                "file or a socket, or `ipcpipe run`."
-            )
+        refuse_standard_streams(node, "a pod")
         if (path := _path_of(node)) is None:
             continue
         if not PurePosixPath(posixpath.normpath(posixpath.join(DATA, path))).is_relative_to(DATA):

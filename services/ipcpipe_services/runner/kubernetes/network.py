@@ -2,13 +2,13 @@
 
 import re
 
+from ...net.address import MAX_SOCKETS
 from ...outcome import BadUsage
 from ...sources.producer import SourceRequest
 from ..pipeline import NodeSpec
 
 _ON_EVERY_ADDRESS = re.compile(r"udp://(?:0\.0\.0\.0|\[::\]):([0-9]{1,5})(?:-([0-9]{1,5}))?", re.I)
 _ON_LOOPBACK = re.compile(r"\w+://(?:localhost|127\.[0-9.]+|\[::1\]):.*", re.I)
-_MOST_PORTS = 64  # A source has no more sockets.
 
 
 def udp_ports(node: NodeSpec) -> list[int]:
@@ -16,10 +16,10 @@ def udp_ports(node: NodeSpec) -> list[int]:
     ports: list[int] = []
     for found in filter(None, map(_ON_EVERY_ADDRESS.fullmatch, _addresses_of(node))):
         first, last = int(found[1]), int(found[2] or found[1])
-        if not 0 < first <= last <= min(first + _MOST_PORTS - 1, 65535):
+        if not 0 < first <= last <= min(first + MAX_SOCKETS - 1, 65535):
             raise BadUsage(
                 f"node {node.name!r}: no Service can lead to {found[0]}. Give a port from 1 to "
-                f"65535, or a range of up to {_MOST_PORTS}."
+                f"65535, or a range of up to {MAX_SOCKETS}."
             )
         ports += range(first, last + 1)
     return ports

@@ -105,8 +105,9 @@ def _pod(
 ) -> Pod:
     share = pipeline if host is None else share_of(pipeline, Placement(host))
     own = [node for node in pipeline.nodes.values() if node.host == host]
-    served = [each for each in crossings(pipeline) if each.host == host]
-    servers = [each.host for each in crossings(pipeline) if host in each.to]
+    bridged = crossings(pipeline)
+    served = [each for each in bridged if each.host == host]
+    servers = [each.host for each in bridged if host in each.to]
     needs_keys = (served or servers) and (
         pipeline.bridges.keys or not pipeline.bridges.trusted_network
     )
