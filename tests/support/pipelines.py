@@ -12,6 +12,29 @@ from tests.support.commands import PATIENCE, Ended
 from tests.support.rings import wait_until
 
 
+def run_command(file, *options):
+    return [sys.executable, "-m", "ipcpipe", "run", str(file), "--json", *options]
+
+
+def start_with_log(command, path):
+    with path.open("wb") as log:
+        return subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log
+        )
+
+
+def processes_of(file):
+    """The name, id and arguments of each that was given the file. A supervisor's name is None."""
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            words = path.read_text(errors="replace").split("\0")
+        except OSError:
+            continue
+        if str(file) in words:
+            name = words[words.index("--process") + 1] if "--process" in words else None
+            yield name, int(path.parent.name), words
+
+
 class Run:
     """In `text`, `@` stands for a prefix of this run's own. `code` becomes mine.py."""
 
@@ -21,13 +44,7 @@ class Run:
         self.file.write_text(text.replace("@", self.prefix))
         (self.folder / "mine.py").write_text(code)
         self._log = self.folder / f"{self.prefix}log"
-        with self._log.open("wb") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "ipcpipe", "run", self.file, "--json", *options],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=log,
-            )
+        self.process = start_with_log(run_command(self.file, *options), self._log)
 
     def __enter__(self):
         return self
@@ -48,16 +65,8 @@ class Run:
 
     def processes(self):
         """The id of each of the run's processes, by its name, whoever its parent is by now."""
-        found = {}
-        for path in Path("/proc").glob("[0-9]*/cmdline"):
-            try:
-                words = path.read_text(errors="replace").split("\0")
-            except OSError:
-                continue
-            if "--process" in words and str(self.file) in words:
-                name = words[words.index("--process") + 1]
-                found[name.removeprefix(self.prefix)] = int(path.parent.name)
-        return found
+        found = processes_of(self.file)
+        return {name.removeprefix(self.prefix): pid for name, pid, _ in found if name is not None}
 
     def kill(self, name, number=9):
         os.kill(self.processes()[name], number)

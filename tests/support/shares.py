@@ -8,9 +8,9 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 from tests.support.commands import PATIENCE, Ended
+from tests.support.pipelines import processes_of, run_command, start_with_log
 from tests.support.rings import wait_until
 
 UNSHARE = ["unshare", "--mount", *["--map-root-user"] * bool(os.getuid())]
@@ -25,19 +25,13 @@ class Share:
     """`ipcpipe run FILE --host HOST`."""
 
     def __init__(self, file, host, *options):
-        self._file, self._host = str(file), host
+        self._file, self._host = file, host
         self._log, self._left = (file.with_name(secrets.token_hex(4)) for _ in range(2))
-        run = [sys.executable, "-m", "ipcpipe", "run", file, "--json", f"--host={host}", *options]
+        run = run_command(file, f"--host={host}", *options)
         script = f"""mount -t tmpfs shm /dev/shm || exit
-            {shlex.join(map(str, run))}; status=$?
+            {shlex.join(run)}; status=$?
             ls /dev/shm > {shlex.quote(str(self._left))}; exit $status"""
-        with self._log.open("wb") as log:
-            self.process = subprocess.Popen(
-                [*UNSHARE, "sh", "-c", script],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=log,
-            )
+        self.process = start_with_log([*UNSHARE, "sh", "-c", script], self._log)
 
     def __enter__(self):
         return self
@@ -49,16 +43,9 @@ class Share:
     def processes(self):
         """The id of each by its name. The supervisor's is None."""
         found = {}
-        for path in Path("/proc").glob("[0-9]*/cmdline"):
-            with suppress(OSError):
-                words = path.read_text(errors="replace").split("\0")
-                if (
-                    self._file in words
-                    and f"--host={self._host}" in words
-                    and "--check" not in words
-                ):
-                    name = words[words.index("--process") + 1] if "--process" in words else None
-                    found[name] = min(int(path.parent.name), found.get(name, 1 << 30))
+        for name, pid, words in processes_of(self._file):
+            if f"--host={self._host}" in words and "--check" not in words:
+                found[name] = min(pid, found.get(name, pid))
         return found
 
     def signal(self, name, number):
