@@ -1,6 +1,7 @@
 """Kernels for tests, on the real GPU or the simulated one. Every spin has a deadline."""
 
 import functools
+import gc
 import threading
 import time
 from contextlib import contextmanager
@@ -129,8 +130,15 @@ def prepare_fault():
         _kernel("poke").compile()
 
 
+_closed_gates = set()
+
+
 class Gate:
-    """Holds a stream until the host lets go, which makes a test of ordering exact."""
+    """Holds a stream until the host lets go, which makes a test of ordering exact.
+
+    The garbage collector is paused meanwhile. A caught exception can keep a closed ring's GPU
+    memory in a cycle, and freeing that would wait for every stream, this one too.
+    """
 
     def __init__(self, stream=None):
         warm_up()
@@ -141,6 +149,8 @@ class Gate:
             self._flags = np.frombuffer(cupy().cuda.alloc_pinned_memory(8), "int32", 2)
 
     def close(self):
+        _closed_gates.add(self)
+        gc.disable()
         self._flags[:] = 0
         if is_simulated():
             self._opened.clear()
@@ -156,6 +166,9 @@ class Gate:
         self._flags[0] = 1
         if is_simulated():
             self._opened.set()
+        _closed_gates.discard(self)
+        if not _closed_gates:
+            gc.enable()
 
     def open(self):
         self.let_go()
