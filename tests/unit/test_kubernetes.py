@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import ipcpipe
-from ipcpipe_services.cli.pipeline_commands import read_pipeline
+from ipcpipe_services.cli.pipeline_commands import read_all_hosts
 from ipcpipe_services.outcome import BadUsage
 from ipcpipe_services.runner.compose import compose_file
 from ipcpipe_services.runner.kubernetes import manifests
@@ -41,7 +41,7 @@ def read(tmp_path, monkeypatch):
     (tmp_path / "exported.py").write_text("def same(x): return x\n")
 
     def read(text, device=None):
-        return read_pipeline(tmp_path / "pipeline.toml", device, text)
+        return read_all_hosts(tmp_path / "pipeline.toml", device, text)
 
     yield read
     sys.modules.pop("exported", None)
@@ -64,6 +64,43 @@ def export(plan):
 def gpus_of(exported):
     resources = {name: exported.container(name)["resources"] for name in exported.templates}
     return {name: each.get("limits", {}).get("nvidia.com/gpu") for name, each in resources.items()}
+
+
+def on_two_hosts(node):
+    """One source, and `node` once on each of two other hosts."""
+    hosts = THREE_HOSTS.partition(OWN)[0]
+    return hosts + "".join(
+        node.replace("]", f"_{host}]", 1) + f'host = "{host}"\n' for host in "bc"
+    )
+
+
+def test_a_machines_limits_hold_for_each_host_and_not_for_all_together(plan):
+    more = OWN + 'workers = 40\nhost = "b"\n'
+    pods = plan(on_two_hosts(OWN + "workers = 40\n")).pods
+    assert [pod.processes > 40 for pod in pods] == [False, True, True]
+    with pytest.raises(BadUsage, match=r"host 'b': the readers of 'rx' need \d+ of its 64 seats"):
+        plan(on_two_hosts(OWN + "workers = 40\n") + more)
+
+
+def test_hosts_may_give_outputs_one_name_unless_they_share_a_volume(plan):
+    assert [pod.claim for pod in plan(on_two_hosts(RECORD)).pods] == [None, "p-b", "p-c"]
+    with pytest.raises(BadUsage, match=r"'r_b' and 'r_c' both write x\.npy on the claim all"):
+        plan(on_two_hosts(RECORD), claims={None: "all"})
+
+
+def test_one_file_under_two_names_is_one_output(plan):
+    absolute = RECORD.replace(".r]", ".s]").replace("x.npy", "/data/x.npy")
+    with pytest.raises(BadUsage, match="'r' and 's' both write"):
+        plan(RX + "blocks = 5\n" + RECORD + absolute)
+
+
+def test_only_the_export_for_one_machine_holds_all_hosts_to_its_limits(tmp_path):
+    (file := tmp_path / "pipeline.toml").write_text(on_two_hosts(RECORD))
+    apart, together = (
+        Command("export", kind, file, as_json=False) for kind in ("kubernetes", "compose")
+    )
+    assert len(Manifests(apart.end().out).templates) == 3
+    assert "two nodes write" in together.end().complaint(2)
 
 
 def test_each_host_finds_the_others_by_their_services(export):

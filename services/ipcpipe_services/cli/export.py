@@ -46,7 +46,7 @@ def export(
     from ..runner.compose import compose_file
     from ..runner.kubernetes import manifests
     from ..runner.kubernetes.plan import ExportOptions, plan_for
-    from .pipeline_commands import read_pipeline
+    from .pipeline_commands import read_all_hosts, read_pipeline
 
     def run(stop: Stop) -> Outcome:
         options = ExportOptions(name, _image(image), device, _sizes(block_bytes), _claims(claim))
@@ -57,7 +57,7 @@ def export(
             )
         notes = []
         with redirect_stdout(sys.stderr):  # The user's modules may print as they are imported.
-            pipeline = read_pipeline(file, device)
+            pipeline = (read_pipeline if kind == "compose" else read_all_hosts)(file, device)
             os.chdir(pipeline.path.parent)
             check_code(pipeline)
             if kind == "kubernetes":

@@ -26,13 +26,31 @@ def check_files(pipeline: Pipeline, *, is_restarted: bool) -> None:
         refuse_standard_streams(node, "a pod")
         if (path := _path_of(node)) is None:
             continue
-        if not PurePosixPath(posixpath.normpath(posixpath.join(DATA, path))).is_relative_to(DATA):
+        if not _in_the_pod(path).is_relative_to(DATA):
             raise BadUsage(
                 f"node {node.name!r} uses {path}, which is not on its pod's volume. Give a "
                 f"relative path, or one in {DATA}."
             )
         if is_restarted and isinstance(node.request, StageRequest):
             _check_it_can_start_again(node.name, node.request, Path(path))
+
+
+def check_shared_volumes(pipeline: Pipeline, claims: dict[str | None, str | None]) -> None:
+    """`claims` is by host. Hosts with volumes of their own may give their outputs one name."""
+    writers: dict[tuple[str | None, PurePosixPath], NodeSpec] = {}
+    for node in pipeline.nodes.values():
+        if not node.inputs or (path := _path_of(node)) is None:
+            continue
+        first = writers.setdefault((claims[node.host], _in_the_pod(path)), node)
+        if first is not node:
+            raise BadUsage(
+                f"nodes {first.name!r} and {node.name!r} both write {path} on the claim "
+                f"{claims[node.host]}. Give each an output of its own."
+            )
+
+
+def _in_the_pod(path: str) -> PurePosixPath:
+    return PurePosixPath(posixpath.normpath(posixpath.join(DATA, path)))
 
 
 def _check_it_can_start_again(name: str, request: StageRequest, output: Path) -> None:

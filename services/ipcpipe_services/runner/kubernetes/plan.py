@@ -7,10 +7,11 @@ from ...outcome import BadUsage
 from ...sources import is_live
 from ...sources.producer import SourceRequest
 from ..devices import device_of
+from ..file import check_it_fits_one_host
 from ..hosts import Placement, crossings, share_of
 from ..pipeline import NodeSpec, Pipeline
 from . import names, network, shared_memory
-from .files import check_files, uses_files
+from .files import check_files, check_shared_volumes, uses_files
 from .modules import local_modules
 from .shared_memory import ASSUMED_BLOCK_BYTES, MIB
 
@@ -89,6 +90,7 @@ def plan_for(pipeline: Pipeline, options: ExportOptions) -> Plan:
         [(pod.name, str(pod.host)) for pod in pods]
         + [(pod.udp_service, str(pod.host)) for pod in pods if pod.udp_ports]
     )
+    check_shared_volumes(pipeline, {pod.host: pod.claim for pod in pods})
     unsized = [ring for ring, size in sizes.items() if size is None]
     modules = local_modules(pipeline)
     return Plan(
@@ -103,7 +105,7 @@ def _pod(
     options: ExportOptions,
     block_bytes: dict[str, int],
 ) -> Pod:
-    share = pipeline if host is None else share_of(pipeline, Placement(host))
+    share = _share_for(pipeline, host)
     own = [node for node in pipeline.nodes.values() if node.host == host]
     bridged = crossings(pipeline)
     served = [each for each in bridged if each.host == host]
@@ -137,6 +139,15 @@ def _pod(
         udp_service=f"{name}-udp",
         machine_label=f"ipcpipe/{name}" if is_on_a_machine else None,
     )
+
+
+def _share_for(pipeline: Pipeline, host: str | None) -> Pipeline:
+    share = pipeline if host is None else share_of(pipeline, Placement(host))
+    try:
+        check_it_fits_one_host(share)
+    except BadUsage as error:
+        raise (error if host is None else BadUsage(f"host {host!r}: {error}")) from None
+    return share
 
 
 def _never_ends(source: NodeSpec) -> bool:
