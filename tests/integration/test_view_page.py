@@ -15,7 +15,7 @@ import pytest
 import ipcpipe
 from tests.support.browser import chromium_path, launch
 from tests.support.rings import PATIENCE, wait_until
-from tests.support.view import tone, url_of
+from tests.support.view import tone, url_of, viewers_of
 
 playwright_api = pytest.importorskip("playwright.sync_api")
 expect, sync_playwright = playwright_api.expect, playwright_api.sync_playwright
@@ -39,6 +39,8 @@ Object.assign(CanvasRenderingContext2D.prototype, {
 """
 PIXELS = """([id, ...box]) =>
   [...document.getElementById(id).getContext("2d").getImageData(...box).data]"""
+FIX_THE_PLOT = """height => Object.assign(document.getElementById("stage").style,
+  { position: "fixed", right: 0, bottom: 0, width: "900px", height: `${height}px` })"""
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +73,9 @@ def page(browser):
 
 @pytest.fixture
 def shown(page, server, name):
+    """Alerts about other tests' rings come and go, and would move the plot as it is measured."""
     page.goto(f"{server.url}#{name}")
+    page.evaluate(FIX_THE_PLOT, 540)
     return page
 
 
@@ -252,6 +256,26 @@ def test_a_pause_is_a_gap_and_lost_rows_are_marked(shown, feed, name):
     expect(card_of(shown, name)).to_contain_text("rows dropped")
 
 
+def test_a_burst_of_one_line_stays_in_sight_as_it_scrolls_down_a_short_plot(shown, name, cleanup):
+    shown.evaluate(FIX_THE_PLOT, 240)
+    writer = ipcpipe.create(name, TONE.shape, TONE.dtype, device="cpu", metadata=TUNED)
+    cleanup.callback(writer.abort)
+    wait_until(lambda: viewers_of(name))
+    writer.write(TONE)
+    expect(shown.locator("#notice")).to_contain_text("No block for")
+    places = set()
+
+    def has_scrolled():
+        plot = Plot(shown)
+        column = plot.column(plot.x_of(100.0512))
+        lit = [y for y, colour in enumerate(column) if colour not in GAP_COLOURS]
+        assert lit, f"the burst vanished after it was at {sorted(places)}"
+        places.add(lit[0])
+        return len(places) == 8
+
+    wait_until(has_scrolled)
+
+
 def test_an_image_ring_shows_its_newest_frame(shown, feed):
     camera = feed(np.full((1, 24, 32, 3), (200, 0, 0), "u1"), {})
     expect(shown.locator("#subtitle")).to_have_text(re.compile(r"32 . 24 pixels"))
@@ -303,6 +327,7 @@ def test_it_says_when_the_server_is_gone_and_carries_on_after(shown, server, fee
 
 
 def test_nothing_sticks_out_on_a_phone(shown, feed, make_reader):
+    shown.reload()  # With the plot in its own place.
     feed(metadata=TUNED | {"comment": "x" * 300})
     make_reader(label="y" * 30, lossy=True)
     shown.set_viewport_size({"width": 360, "height": 740})
