@@ -55,6 +55,8 @@ class Run:
         wait_until(lambda: not self.processes())
         for ring in ipcpipe.rings():
             if ring.startswith(self.prefix):
+                # A dying process loses its command line before its locks.
+                wait_until(lambda ring=ring: ipcpipe.status(ring).state != "live")
                 ipcpipe.clean(ring)
 
     def log(self):
