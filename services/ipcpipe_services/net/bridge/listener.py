@@ -2,11 +2,9 @@
 
 import ipaddress
 import os
-import socket
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import zmq
@@ -19,6 +17,7 @@ from ..peer_address import PeerAddress
 from . import wire
 from .keys import Keys, server_keys
 from .requests import ServeRequest
+from .visits import Visits
 from .wire import Kind
 
 _EXAMPLE = "tcp://127.0.0.1:7460"
@@ -37,9 +36,6 @@ _OPTIONS = {
 _MOST_IO_THREADS = 8
 _MOST_AT_ONCE = 64
 _MOST_LINES_A_MINUTE = 30
-_NOT_A_SUBSCRIBER = "did not speak as a subscriber does, or sent a message that is too large"
-_WRONG_KEYS = "does not have these keys. Give both ends the same --keys"
-_HAS_KEYS = "wants keys, and this server has none. Give both ends the same --keys"
 
 
 class Unguarded(BadUsage):
@@ -51,12 +47,6 @@ class Peer(NamedTuple):
 
     route: bytes
     address: str
-
-
-@dataclass
-class _Visit:
-    address: str
-    is_answered: bool = False  # Or else its end is a refusal that nobody has told of.
 
 
 def check_listening(request: ServeRequest) -> tuple[str, Keys | None]:
@@ -83,9 +73,8 @@ class Listener:
     def __init__(self, request: ServeRequest) -> None:
         self.endpoint, self._keys = check_listening(request)
         self.refusals = 0
-        self._visits: dict[int, _Visit] = {}  # By file descriptor.
+        self._visits = Visits(has_keys=self._keys is not None)
         self._refused: dict[bytes, None] = {}  # Routes, oldest first.
-        self._handshake_faults: list[str | None] = []  # None if the peer only hung up.
         self._minute, self._lines = 0.0, 0
         with ExitStack() as undo:
             threads = min(_MOST_IO_THREADS, len(os.sched_getaffinity(0)))
@@ -166,8 +155,7 @@ class Listener:
                 return
             properties: Any = first
             peer = Peer(route.bytes, properties.get("Peer-Address"))
-            fd = properties.get(zmq.SRCFD)
-            self._visits.setdefault(fd, _Visit(peer.address)).is_answered = True
+            self._visits.note_a_message(properties.get(zmq.SRCFD), peer.address)
             try:
                 message = wire.parse(first.bytes)
                 if rest:
@@ -185,27 +173,9 @@ class Listener:
         self._guard.send_multipart([version, request, b"200" if is_let_in else b"400", *[b""] * 3])
 
     def _note_event(self) -> None:
-        """ZeroMQ itself ends a connection over keys or a length, and only its monitor tells."""
         event = recv_monitor_message(self._monitor)
-        kind, value = event["event"], int(event["value"])
-        if kind == zmq.EVENT_ACCEPTED:
-            self._visits.setdefault(value, _Visit(_address_at(value)))
-        elif kind == zmq.EVENT_HANDSHAKE_FAILED_AUTH or (
-            kind == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL and self._keys is not None
-        ):
-            self._handshake_faults.append(_WRONG_KEYS)
-        elif kind == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
-            is_mismatch = value == zmq.PROTOCOL_ERROR_ZMTP_MECHANISM_MISMATCH
-            self._handshake_faults.append(_HAS_KEYS if is_mismatch else _NOT_A_SUBSCRIBER)
-        elif kind == zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL:
-            self._handshake_faults.append(None)
-        elif kind == zmq.EVENT_DISCONNECTED:
-            visit = self._visits.pop(value, None)
-            if visit is not None and not visit.is_answered:
-                faults = self._handshake_faults
-                if why := faults.pop() if faults else _NOT_A_SUBSCRIBER:
-                    self._tell_of_a_refusal(visit.address, why)
-            self._handshake_faults = self._handshake_faults[: len(self._visits)]
+        if refusal := self._visits.note_an_event(event["event"], int(event["value"])):
+            self._tell_of_a_refusal(*refusal)
 
     def _tell_of_a_refusal(self, address: str, why: str) -> None:
         self.refusals += 1
@@ -216,17 +186,3 @@ class Listener:
             log.warning("refused a peer%s: it %s", address and f" at {address}", why)
         elif self._lines == _MOST_LINES_A_MINUTE + 1:
             log.warning("for the rest of this minute, refusals are only counted")
-
-
-def _address_at(fd: int) -> str:
-    """Empty if the connection is already over."""
-    with suppress(OSError, IndexError):
-        copy = os.dup(fd)
-        try:
-            connection = socket.socket(fileno=copy)
-        except OSError:
-            os.close(copy)
-            raise
-        with connection:
-            return str(connection.getpeername()[0])
-    return ""
