@@ -30,6 +30,8 @@ pytestmark = [pytest.mark.filterwarnings("ignore::ResourceWarning"), pytest.mark
 
 # The lines are the same on a real GPU, where making a ring for each would take minutes.
 STRIDE = 1 if gpu.is_simulated() else 13
+if STRIDE == 1:  # A ring for every place takes minutes on a busy machine.
+    pytestmark.append(pytest.mark.timeout(600))
 KINDS = [{}, {"batch": 2}, {"lossy": True}, {"lookahead": 1}]
 
 

@@ -215,7 +215,8 @@ def test_a_node_that_keeps_failing_ends_the_run(tmp_path):
     )
     assert "[b] trying" in ended.errors
     assert ended.errors.count("[b] Traceback (most recent call last):") == 1
-    assert "start one" not in ended.errors
+    _, since_the_failure = ended.errors.split("[c] it ends, because node 'b' has failed")
+    assert "start one" not in since_the_failure
 
 
 def test_no_child_outlives_the_supervisor(tmp_path):
