@@ -126,10 +126,11 @@ class DescriptorTable:
         offsets = np.ndarray(count, np.uint64, table, 0, stride)
         offsets += self._row_offsets[:count]
         if notes is not None and notes.ns_per_block is not None:
-            times = np.ndarray(count, np.int64, table, _TIME_NS, stride)
+            (times, known), first = _times_in(table), notes.time_of(0)
+            assert first is not None
             times[:] = np.rint(self._places[:count] * notes.ns_per_block)
-            times += notes.time_of(0)
-            table[_TIME_KNOWN::DESCRIPTOR_BYTES] = b"\1" * count
+            times += first
+            known[:] = True
         elif notes is not None and notes.times is not None:
             for column, given in zip(_times_in(table), notes.times, strict=True):
                 column[:] = given[:count]

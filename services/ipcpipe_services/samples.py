@@ -1,10 +1,13 @@
 """SigMF's sample formats, and how a stream of samples is laid out in a ring."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+import ipcpipe
 
 MAX_CHANNELS = 1 << 16
 MAX_HERTZ = 1e12  # SigMF's own limit.
@@ -100,6 +103,10 @@ def are_the_missing_rows(pairs: Any, block_rows: int, missing_rows: int) -> bool
     except (TypeError, ValueError):
         return False
     return end <= block_rows and total == missing_rows
+
+
+def row_bytes_of(ring: ipcpipe.Reader | ipcpipe.Writer | ipcpipe.Spec) -> int:
+    return math.prod(ring.shape[1:]) * ring.dtype.itemsize
 
 
 def as_bytes(array: Any) -> Any:

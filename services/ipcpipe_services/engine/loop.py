@@ -1,6 +1,5 @@
 """One run of a stage: every block of its input, and then its end."""
 
-import math
 import time
 from contextlib import ExitStack
 from fractions import Fraction
@@ -9,6 +8,7 @@ import ipcpipe
 
 from ..node import Node
 from ..outcome import BadUsage, Final, Outcome, Summary, describe, reader_summary
+from ..samples import row_bytes_of
 from ..stopping import Stop
 from ..terminal import progress
 from .inlet import Inlet
@@ -96,7 +96,7 @@ class StageRun:
         outlet, batch, most = self._outlet, plan.seat.batch or 1, None
         shape = reader.loss_mask_shape
         mask_rows = reader.shape[0] // shape[0] if shape else 0
-        row_bytes = math.prod(reader.shape[1:]) * reader.dtype.itemsize
+        row_bytes = row_bytes_of(reader)
         is_on_a_gpu = reader.device != "cpu"
         fills_in_place = spec is not None and not isinstance(stage, Windowed)
         while True:

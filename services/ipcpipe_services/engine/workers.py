@@ -18,7 +18,7 @@ import ipcpipe
 
 from ..node import Node
 from ..outcome import Outcome, reader_summary
-from ..samples import as_bytes
+from ..samples import as_bytes, row_bytes_of
 from ..stopping import POLL_SECONDS, Stop
 from .inlet import Inlet
 from .outlet import Stopped, expected_rows
@@ -134,7 +134,7 @@ def work(plan: Plan, node: Node, stop: Stop) -> Outcome:
             node.show_ended({})
         return Outcome()
     reader, started = inlet.reader, time.monotonic()
-    row_bytes = math.prod(reader.shape[1:]) * reader.dtype.itemsize
+    row_bytes = row_bytes_of(reader)
     use_device(reader.device)
     try:
         spec = plan.start(reader)

@@ -9,7 +9,7 @@ import ipcpipe
 from .. import pattern
 from ..engine.plan import BuiltIn
 from ..outcome import Failure
-from ..samples import as_bytes
+from ..samples import as_bytes, row_bytes_of
 
 # state[0] is the last block found bad, so that each is counted once, and state[1] the count.
 _KERNEL = r"""
@@ -82,7 +82,7 @@ class Verify(BuiltIn):
 
     def start(self, source: ipcpipe.Spec) -> None:
         self._checker = checker_for(self.reader.device)
-        self._row_bytes = source.dtype.itemsize * int(np.prod(source.shape[1:]))
+        self._row_bytes = row_bytes_of(source)
 
     def process(self, block: ipcpipe.ReadBlock, out: ipcpipe.WriteBlock | None) -> None:
         self._checker.check(block.array, block.offset * self._row_bytes)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 import ipcpipe
 
+from ...samples import row_bytes_of
 from .requests import MOST_BATCH
 from .wire import MOST_OFFSET, PIECE_BYTES, Garbled, from_json, to_json
 
@@ -59,16 +60,8 @@ class Batch(NamedTuple):
     loss_mask: NDArray[np.bool_] | None
 
 
-def row_bytes(ring: ipcpipe.Reader | ipcpipe.Writer) -> int:
-    return math.prod(ring.shape[1:]) * ring.dtype.itemsize
-
-
-def bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
-    return array.reshape(-1).view(np.uint8)
-
-
 def blocks_in_a_message(ring: ipcpipe.Reader) -> int:
-    by_rows = PIECE_BYTES // (ring.shape[0] * row_bytes(ring))
+    by_rows = PIECE_BYTES // (ring.shape[0] * row_bytes_of(ring))
     by_masks = _MOST_MASK_ENTRIES // math.prod(ring.loss_mask_shape or ())
     return max(1, min(by_rows, by_masks))
 
@@ -98,7 +91,7 @@ def read_batch(body: bytes, ring: ipcpipe.Writer) -> Batch:
         known_at = _BATCH.size + 8 * count
         text_at = known_at + count
         mask_at = text_at + text_bytes
-        if mask_at > len(body) or (count > 1 and rows * row_bytes(ring) > PIECE_BYTES):
+        if mask_at > len(body) or (count > 1 and rows * row_bytes_of(ring) > PIECE_BYTES):
             raise ValueError
         times = np.frombuffer(body, "<i8", count, _BATCH.size)
         known = np.frombuffer(body, np.uint8, count, known_at) != 0

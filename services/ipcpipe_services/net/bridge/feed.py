@@ -9,6 +9,7 @@ import ipcpipe
 
 from ...node import Node
 from ...outcome import Failure, describe
+from ...samples import as_bytes
 from . import contents, wire
 from .requests import ServeRequest, seat_of_host
 from .wire import End, Kind
@@ -166,7 +167,7 @@ class Feed:
                 time.sleep(seconds)
                 return []
             raise
-        data, step = contents.bytes_of(block.array), wire.PIECE_BYTES
+        data, step = as_bytes(block.array), wire.PIECE_BYTES
         pieces = [data[at : at + step] for at in range(0, len(data) or 1, step)]
         self._held += block.count
         return [Record(Kind.BLOCKS, contents.describe(block), pieces, block)]

@@ -11,7 +11,7 @@ import ipcpipe
 from ...net.bridge import contents
 from ...net.bridge.contents import Batch
 from ...net.bridge.wire import PIECE_BYTES, Garbled
-from ...samples import RESTARTED
+from ...samples import RESTARTED, as_bytes, row_bytes_of
 from ...stopping import POLL_SECONDS
 
 
@@ -38,7 +38,7 @@ class Filler:
     ) -> None:
         """Blocks below the offset `floor` are left out."""
         self.writer, self.shift, self.blocks_left = writer, shift, most_blocks
-        self._check_we_go_on, self._row_bytes = check_we_go_on, contents.row_bytes(writer)
+        self._check_we_go_on, self._row_bytes = check_we_go_on, row_bytes_of(writer)
         self._end, self._floor, self._next_seq = writer.offset, floor, 0
         self._large: _LargeBlock | None = None
         self._owes_a_mark = False
@@ -72,7 +72,7 @@ class Filler:
         stop = count - (batch.rows == (count - 1) * step)
         while place < count:
             claimed = self._claim(batch.offset + place * step, max(1, stop - place))
-            first, room = place * step * self._row_bytes, contents.bytes_of(claimed.array)
+            first, room = place * step * self._row_bytes, as_bytes(claimed.array)
             piece = np.frombuffer(data[first : first + len(room)], np.uint8)
             room[: len(piece)] = piece
             place += self._publish(claimed, batch, place)
@@ -85,7 +85,7 @@ class Filler:
             raise Garbled("sent a block of the wrong length")
         start, large.filled = large.filled, large.filled + len(data)
         if large.claimed is not None:
-            room = contents.bytes_of(large.claimed.array)
+            room = as_bytes(large.claimed.array)
             room[start : large.filled] = np.frombuffer(data, np.uint8)
         if large.filled == large.nbytes:
             self._large = None
