@@ -16,7 +16,7 @@ import ipcpipe
 from ipcpipe_services.net.bridge import contents, wire
 from ipcpipe_services.net.bridge.connection import NotLetIn, compare_greetings
 from tests.support import bridges as by_hand
-from tests.support.bridges import Bridges, frame, hello, next_message
+from tests.support.bridges import Bridges, acknowledgement, frame, hello, next_message
 from tests.support.rings import PATIENCE, ROWS, send, take, take_all, wait_until
 
 
@@ -93,12 +93,14 @@ def test_each_bad_peer_is_one_log_line_and_the_others_carry_on(bridges, make_wri
         is_refused(why)
     bridges.by_hand().send(hello(label="x" * 5000))
     is_refused("too large")
+    bridges.by_hand(routing_id=b"mine").send(hello())
+    is_refused("routing id")
     with socket.create_connection(("127.0.0.1", bridges.port)) as raw:
         raw.sendall(b"GET / HTTP/1.1\r\n\r\n")
         is_refused("did not speak as a subscriber")
     liar = bridges.by_hand()
     liar.send(hello(label="\x1b[2J"))
-    liar.send(frame(by_hand.ACK, 7, struct.pack("<Q", 70)))
+    liar.send(acknowledgement(7, 70))
     is_refused("never sent")
     writer.close(PATIENCE)
     assert take_all(reader) == []
@@ -139,10 +141,10 @@ def test_no_more_is_sent_than_there_is_credit_for(bridges, make_writer, name):
     peer.send(hello())
     assert next_message(peer)[0] == by_hand.WELCOME
     writer.wait_for_readers(1, PATIENCE)
-    peer.send(frame(by_hand.ACK, 0, struct.pack("<Q", 1)))
+    peer.send(acknowledgement(0, 1))
     assert next_message(peer)[:2] == (by_hand.RING, 0)
     send(writer, *range(40))
-    peer.send(frame(by_hand.ACK, 1, struct.pack("<Q", 3)))
+    peer.send(acknowledgement(1, 3))
     for number in (1, 2):
         kind, got, body, data = next_message(peer)
         first = 4 * (number - 1)
@@ -152,7 +154,7 @@ def test_no_more_is_sent_than_there_is_credit_for(bridges, make_writer, name):
     assert ipcpipe.status(name).readers[0].lag == 40
     again = bridges.by_hand()  # The next to be sent is still number 3, or this would be allowed.
     again.send(hello(attempt=2, session="another"))
-    again.send(frame(by_hand.ACK, 4, struct.pack("<Q", 4)))
+    again.send(acknowledgement(4, 4))
     assert next_message(again, apart_from=(by_hand.BEAT, by_hand.WELCOME))[0] == by_hand.REFUSED
 
 

@@ -160,6 +160,10 @@ def hello(**changes):
     return frame(HELLO, 0, said | changes)
 
 
+def acknowledgement(done, credit, kind=ACK):
+    return frame(kind, done, struct.pack("<Q", credit))
+
+
 def next_message(zmq_socket, *, apart_from=(BEAT,)):
     """Its kind, number, body and data."""
     while True:
@@ -196,12 +200,14 @@ class Bridges:
         self._cleanup.callback(wire.close)
         return wire
 
-    def by_hand(self, kind=zmq.DEALER):
+    def by_hand(self, kind=zmq.DEALER, **options):
         context = zmq.Context()
         self._cleanup.callback(context.destroy, linger=0)
         peer = context.socket(kind)
         self._cleanup.callback(peer.close, linger=0)
         peer.set(zmq.RECONNECT_IVL, 1 << 29)
+        for option, value in options.items():
+            setattr(peer, option, value)
         (peer.bind if kind == zmq.ROUTER else peer.connect)(f"tcp://127.0.0.1:{self.port}")
         return peer
 

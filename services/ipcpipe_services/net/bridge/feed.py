@@ -9,8 +9,8 @@ import ipcpipe
 
 from ...node import Node
 from ...outcome import Failure, describe
-from ...samples import as_bytes
 from . import contents, wire
+from .outlet import NO_ROWS, Piece, Pieces
 from .requests import ServeRequest, seat_of_host
 from .wire import End, Kind
 
@@ -25,7 +25,7 @@ class Record:
 
     kind: Kind
     body: bytes
-    pieces: Sequence[Any] = (b"",)
+    pieces: Sequence[Piece] = (NO_ROWS,)
     block: ipcpipe.ReadBlock | None = None
 
 
@@ -51,6 +51,7 @@ class Feed:
             self._seat |= {"group": seat_of_host(hello.host), "grace": grace}
             self._is_kept = True
         self._reader: ipcpipe.Reader | None = None
+        self._pieces = Pieces()
         self._generation: str | None = None
         self._has_ended = False  # This writer's stream.
         self._held = self._most_held = self._batch = 0
@@ -88,7 +89,7 @@ class Feed:
         if (block := record.block) is not None:
             self.blocks += block.count
             self.rows += block.rows
-            self.bytes += sum(map(len, record.pieces))
+            self.bytes += sum(piece.nbytes for piece in record.pieces)
             self._held -= block.count
             self._acknowledged_until = block.offset + block.rows
             block.release()
@@ -106,7 +107,7 @@ class Feed:
         return self._end(End(True, True, self._generation, None, ""))
 
     def close(self, *, keep_the_place: bool = False) -> None:
-        reader, self._reader = self._reader, None
+        reader, self._reader, self._pieces = self._reader, None, Pieces()
         if reader is not None:
             reader.abort() if keep_the_place and self._is_kept else reader.close()
 
@@ -167,10 +168,8 @@ class Feed:
                 time.sleep(seconds)
                 return []
             raise
-        data, step = as_bytes(block.array), wire.PIECE_BYTES
-        pieces = [data[at : at + step] for at in range(0, len(data) or 1, step)]
         self._held += block.count
-        return [Record(Kind.BLOCKS, contents.describe(block), pieces, block)]
+        return [Record(Kind.BLOCKS, contents.describe(block), self._pieces.of(block.array), block)]
 
     def _end_cleanly(self, generation: str | None, offset: int | None) -> list[Record]:
         if failure := self._node.failure_of_the_run():

@@ -4,7 +4,7 @@ import ipaddress
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import zmq
@@ -16,12 +16,12 @@ from ...terminal import log
 from ..peer_address import PeerAddress
 from . import wire
 from .keys import Keys, server_keys
+from .outlet import Outbox, Outlet
 from .requests import ServeRequest
 from .visits import Visits
 from .wire import Kind
 
 _EXAMPLE = "tcp://127.0.0.1:7460"
-_OUTGOING = "inproc://outgoing"
 _OPTIONS = {
     zmq.LINGER: 0,
     zmq.MAXMSGSIZE: wire.MOST_BYTES_TO_A_SERVER,
@@ -47,6 +47,7 @@ class Peer(NamedTuple):
 
     route: bytes
     address: str
+    fd: int
 
 
 def check_listening(request: ServeRequest) -> tuple[str, Keys | None]:
@@ -68,7 +69,7 @@ def check_listening(request: ServeRequest) -> tuple[str, Keys | None]:
 
 
 class Listener:
-    """For one thread. Others send through an `outlet`."""
+    """For one thread. Others send through an Outlet."""
 
     def __init__(self, request: ServeRequest) -> None:
         self.endpoint, self._keys = check_listening(request)
@@ -82,22 +83,19 @@ class Listener:
             undo.callback(self._context.destroy, linger=0)
             self._guard = self._context.socket(zmq.REP)
             self._guard.bind("inproc://zeromq.zap.01")
-            self._outgoing = self._context.socket(zmq.PULL)
-            self._outgoing.bind(_OUTGOING)
+            self._outbox = Outbox()
+            undo.callback(self._outbox.close)
             self._router = self._context.socket(zmq.ROUTER)
             self._monitor = self._router.get_monitor_socket()
             undo.callback(self._router.disable_monitor)
             self._bind()
             self._poller = zmq.Poller()
-            for each in (self._router, self._outgoing, self._guard, self._monitor):
+            for each in (self._router, self._outbox.fd, self._guard, self._monitor):
                 self._poller.register(each, zmq.POLLIN)
             self.close = undo.pop_all().close
 
-    def outlet(self) -> "zmq.Socket[bytes]":
-        """It takes messages of three frames: a route, a header with its body, and data."""
-        outlet = self._context.socket(zmq.PUSH)
-        outlet.connect(_OUTGOING)
-        return outlet
+    def outlet_to(self, peer: Peer) -> Outlet:
+        return Outlet(self._outbox, peer.route, peer.fd)
 
     def send(self, peer: Peer, first_frame: bytes) -> None:
         self._router.send_multipart([peer.route, first_frame, b""])
@@ -114,8 +112,8 @@ class Listener:
     def exchange(self, seconds: float) -> Iterator[tuple[Peer, wire.Message]]:
         """Send what waits in the outlets, and give what has come."""
         ready = dict(self._poller.poll(int(1000 * seconds)))
-        if self._outgoing in ready:
-            self._forward()
+        if self._outbox.fd in ready:
+            self._outbox.empty_into(self._router)
         if self._guard in ready:
             self._admit_or_not()
         if self._monitor in ready:
@@ -139,14 +137,6 @@ class Listener:
                 "this host's addresses, and a free port."
             ) from None
 
-    def _forward(self) -> None:
-        take, send, now, more = self._outgoing.recv, self._router.send, zmq.NOBLOCK, zmq.SNDMORE
-        with suppress(zmq.Again):
-            for _ in range(_MOST_AT_ONCE):
-                send(take(now), more)
-                send(take(), more)
-                send(take(0, False), 0, False)
-
     def _receive(self) -> Iterator[tuple[Peer, wire.Message]]:
         for _ in range(_MOST_AT_ONCE):
             try:
@@ -154,12 +144,15 @@ class Listener:
             except zmq.Again:
                 return
             properties: Any = first
-            peer = Peer(route.bytes, properties.get("Peer-Address"))
-            self._visits.note_a_message(properties.get(zmq.SRCFD), peer.address)
+            peer = Peer(route.bytes, properties.get("Peer-Address"), properties.get(zmq.SRCFD))
+            self._visits.note_a_message(peer.fd, peer.address)
             try:
                 message = wire.parse(first.bytes)
                 if rest:
                     raise wire.Garbled("sent a message of several frames")
+                # ZeroMQ's own start with 0. Another can outlast a connection, and so its cut.
+                if peer.route[0]:
+                    raise wire.Garbled("has set a routing id of its own")
             except wire.Garbled as error:
                 self.refuse(peer, str(error))
                 continue

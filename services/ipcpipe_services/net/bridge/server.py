@@ -18,6 +18,7 @@ from . import wire
 from .feed import Feed, Stream
 from .heap import keep_freed_messages
 from .listener import Listener, Peer
+from .outlet import Outlet
 from .requests import MOST_SUBSCRIBERS, ServeRequest, is_a_group_name, seat_of_host
 from .roll import Roll
 from .session import Session
@@ -122,26 +123,26 @@ class _Server:
 
     def _greet(self, peer: Peer, hello: Hello, number: int) -> None:
         self._check(hello)
-        known = self._by_name.get(hello.name)
+        known, outlet = self._by_name.get(hello.name), self._listener.outlet_to(peer)
         if known is not None and hello.token in known.replaced_tokens:
             raise Garbled("has been replaced by another subscriber of its name. Run only one")
         if known is not None and not known.may_go_on_as(hello):
             self._let_go(known, "has started again")
             known = None
         if known is None:
-            known = self._seat(peer, hello)
+            known = self._seat(peer, outlet, hello)
         elif hello.token != known.hello.token:
             log.info("%s has been restarted, and has its seat back", known.label)
             known.replaced_tokens.append(known.hello.token)
-            known.session_id = known.session.begin(peer)
+            known.session_id = known.session.begin(outlet)
         elif hello.attempt <= known.hello.attempt:  # Overtaken by a later connection's.
             return
         elif hello.session == known.session_id:
             log.info("%s has resumed", known.label)
             self._counts["resumes"] += 1
-            known.session.resume(peer, number)
+            known.session.resume(outlet, number)
         else:  # It never heard the welcome.
-            known.session_id = known.session.begin(peer)
+            known.session_id = known.session.begin(outlet)
         self._by_route.pop(known.peer.route, None)
         known.hello, known.peer, known.heard_at = hello, peer, self._now
         self._by_route[peer.route] = known
@@ -157,7 +158,7 @@ class _Server:
                 "every host the same pipeline file"
             )
 
-    def _seat(self, peer: Peer, hello: Hello) -> _Subscriber:
+    def _seat(self, peer: Peer, outlet: Outlet, hello: Hello) -> _Subscriber:
         if len(self._by_name) >= MOST_SUBSCRIBERS:
             raise Garbled(
                 f"is one too many: a server takes {MOST_SUBSCRIBERS} subscribers. Have one of "
@@ -168,8 +169,8 @@ class _Server:
         label = f"{printable(who)[:70]} ({peer.address})"
         feed = Feed(request, hello, label, self._node, self._stream)
         seconds = min(request.resume_seconds, hello.resume_seconds or request.resume_seconds)
-        session = Session(feed, self._listener.outlet(), seconds)
-        subscriber = _Subscriber(label, hello, peer, session, session.begin(peer), self._now)
+        session = Session(feed, outlet, seconds)
+        subscriber = _Subscriber(label, hello, peer, session, session.begin(outlet), self._now)
         self._by_name[hello.name] = subscriber
         self._counts["subscribers"] += 1
         self._roll.came(hello.host)

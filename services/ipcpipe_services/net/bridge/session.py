@@ -8,14 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any
-
-import zmq
 
 from ...stopping import POLL_SECONDS
 from . import wire
 from .feed import Feed, Record
-from .listener import Peer
+from .outlet import NO_ROWS, Outlet
 from .wire import Kind
 
 # A reader cannot wait for a block and an acknowledgement at once, so it looks for each in turn.
@@ -26,31 +23,32 @@ _IDLE_SECONDS = POLL_SECONDS / 2
 class Session:
     """Its public methods only queue work for its thread."""
 
-    def __init__(self, feed: Feed, outlet: "zmq.Socket[bytes]", resume_seconds: float) -> None:
+    def __init__(self, feed: Feed, outlet: Outlet, resume_seconds: float) -> None:
         self.feed, self.resume_seconds = feed, resume_seconds
         self.has_had_the_end = False  # All that there will ever be has been acknowledged.
         self.fault: Exception | None = None
         self.unacknowledged_rows = 0  # Once it is closed.
-        self._outlet, self._route, self._id = outlet, b"", ""
+        self._outlet, self._id = outlet, ""
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._records: deque[Record] = deque()  # Not yet acknowledged.
         self._unsent: deque[tuple[Record, int]] = deque()  # Each with the place of its piece.
         # Numbers of messages: the oldest record's first, the next to send, and the credit's end.
         self._first = self._next = self._limit = 0
+        self._rows_until = 0  # No message from this one on has taken rows to the present outlet.
         self._keeps_the_place: bool | None = None  # Set when it is to end.
         self._thread = threading.Thread(
             target=contextvars.copy_context().run, args=(self._run,), name="session", daemon=True
         )
         self._thread.start()
 
-    def begin(self, peer: Peer) -> str:
+    def begin(self, outlet: Outlet) -> str:
         """For a new subscriber, or one that was restarted. Returns the id that resumes it."""
         session = secrets.token_hex(8)
-        self._events.put(partial(self._begin, peer, session))
+        self._events.put(partial(self._begin, outlet, session))
         return session
 
-    def resume(self, peer: Peer, number: int) -> None:
-        self._events.put(partial(self._resume, peer, number))
+    def resume(self, outlet: Outlet, number: int) -> None:
+        self._events.put(partial(self._resume, outlet, number))
 
     def acknowledge(self, done: int, limit: int) -> None:
         self._events.put(partial(self._acknowledge, done, limit))
@@ -73,8 +71,8 @@ class Session:
         finally:
             blocks = [each.block for each in self._records if each.block is not None]
             self.unacknowledged_rows = sum(block.rows for block in blocks)
+            self._leave_the_outlet()
             self.feed.close(keep_the_place=bool(self._keeps_the_place))
-            self._outlet.close(linger=0)
 
     def _take_from_the_ring(self) -> float:
         """Returns how long to wait for the subscriber."""
@@ -107,31 +105,37 @@ class Session:
             self._unsent.extend((record, place) for place in range(len(record.pieces)))
 
     def _send_what_has_credit(self) -> None:
+        messages = []
         while self._unsent and self._next < self._limit:
             record, place = self._unsent.popleft()
             kind, body = (Kind.MORE, b"") if place else (record.kind, record.body)
-            self._send(wire.header(kind, self._next) + body, record.pieces[place])
+            messages.append((wire.header(kind, self._next) + body, record.pieces[place]))
             if place == len(record.pieces) - 1:
                 self.feed.note_sent(record)
             self._next += 1
+            if record.block is not None:
+                self._rows_until = self._next
+        if messages:
+            self._outlet.send(messages)
 
-    def _send(self, first_frame: bytes, data: Any = b"") -> None:
-        self._outlet.send(self._route, zmq.SNDMORE)
-        self._outlet.send(first_frame, zmq.SNDMORE)
-        # A copy, because a cut link keeps a message queued for longer than we keep its slot. It
-        # would otherwise go out later with another block's bytes.
-        self._outlet.send(data, copy=True)
+    def _leave_the_outlet(self) -> None:
+        """From here on, slots are released whatever has become of its messages."""
+        if self._rows_until > self._first:
+            self._outlet.cut()
+        self._rows_until = 0
 
-    def _begin(self, peer: Peer, session: str) -> None:
+    def _begin(self, outlet: Outlet, session: str) -> None:
+        self._leave_the_outlet()
         if self._records and self._records[0].kind is Kind.RING:
             self._records.popleft()
         if self.feed.is_finished and not self._records:  # The new one has not had the end.
             self.feed.is_finished = self.has_had_the_end = False
         self._records.extendleft(self.feed.describe())
         self._id, self._first, self._next = session, 0, 0
-        self._resume(peer, 0)
+        self._resume(outlet, 0)
 
-    def _resume(self, peer: Peer, number: int) -> None:
+    def _resume(self, outlet: Outlet, number: int) -> None:
+        self._leave_the_outlet()
         records, self._records = list(self._records), deque()
         self._unsent.clear()
         self._add(records)
@@ -139,9 +143,9 @@ class Session:
             raise wire.Garbled("asked to resume from a message that it cannot have reached")
         for _ in range(number - self._first):
             self._unsent.popleft()
-        self._route, self._next, self._limit = peer.route, number, 0
+        self._outlet, self._next, self._limit = outlet, number, 0
         welcome = wire.Welcome(self._id, self.resume_seconds)
-        self._send(wire.header(Kind.WELCOME) + wire.to_json(welcome))
+        outlet.send([(wire.header(Kind.WELCOME) + wire.to_json(welcome), NO_ROWS)])
 
     def _acknowledge(self, done: int, limit: int) -> None:
         if done > self._next:
