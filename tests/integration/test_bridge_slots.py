@@ -90,6 +90,29 @@ def test_a_connection_that_is_left_behind_gets_no_later_bytes(how, bridges, writ
     clogged.check_all_that_is_left()
 
 
+@pytest.mark.parametrize("group", [None, "g"])
+def test_a_failed_sessions_subscriber_learns_why_and_gets_no_new_seat(group, bridges, writer):
+    """The cut swallows the refusal, and a failure must not pass for a broken link."""
+    server, first = bridges.serve(), bridges.by_hand()
+    first.send(hello(group=group))
+    first.send(acknowledgement(0, MESSAGES))
+    writer.wait_for_readers(1, PATIENCE)
+    writer.write(full(0, ROWS), PATIENCE)
+    kinds = [next_message(first)[0] for _ in range(3)]
+    assert kinds == [by_hand.WELCOME, by_hand.RING, by_hand.BLOCKS]
+    first.send(acknowledgement(MESSAGES, 0))
+    server.says("refused a peer")
+    again, restarted = bridges.by_hand(), bridges.by_hand()
+    again.send(hello(group=group, attempt=2))
+    kind, _, body, _ = next_message(again)
+    assert (kind, b"never sent" in body) == (by_hand.REFUSED, True)
+    restarted.send(hello(group=group, token="2"))
+    assert next_message(restarted)[0] == by_hand.WELCOME
+    server.signal(signal.SIGTERM)
+    assert server.end().succeeded()["refused"] == len(server.lines_with("refused")) == 1
+    assert len(server.lines_with(f"may lack the {ROWS:,} rows")) == (group is not None)
+
+
 def maps_a_ring_that_is_gone(server, name):
     lines = Path(f"/proc/{server.process.pid}/maps").read_text().splitlines()
     return any(name in line and line.endswith("(deleted)") for line in lines)

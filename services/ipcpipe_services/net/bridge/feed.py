@@ -107,9 +107,10 @@ class Feed:
         return self._end(End(True, True, self._generation, None, ""))
 
     def close(self, *, keep_the_place: bool = False) -> None:
-        reader, self._reader, self._pieces = self._reader, None, Pieces()
+        reader, self._reader = self._reader, None
         if reader is not None:
             reader.abort() if keep_the_place and self._is_kept else reader.close()
+            self._pieces = Pieces()
 
     def _attach(self) -> list[Record]:
         name, node = self._request.ring, self._node

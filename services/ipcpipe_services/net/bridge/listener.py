@@ -103,11 +103,15 @@ class Listener:
     def refuse(self, peer: Peer, why: str) -> None:
         """`why` finishes a sentence about the peer."""
         if peer.route not in self._refused:
-            self._refused[peer.route] = None
-            if len(self._refused) > 4096:
-                del self._refused[next(iter(self._refused))]
-            self.send(peer, wire.header(Kind.REFUSED) + wire.to_json(wire.Refused(f"it {why}")))
+            self.refuse_quietly(peer, why)
             self._tell_of_a_refusal(peer.address, why)
+
+    def refuse_quietly(self, peer: Peer, why: str) -> None:
+        """For a refusal that has already been logged and counted."""
+        self._refused[peer.route] = None
+        if len(self._refused) > 4096:
+            del self._refused[next(iter(self._refused))]
+        self.send(peer, wire.header(Kind.REFUSED) + wire.to_json(wire.Refused(f"it {why}")))
 
     def exchange(self, seconds: float) -> Iterator[tuple[Peer, wire.Message]]:
         """Send what waits in the outlets, and give what has come."""
@@ -150,7 +154,8 @@ class Listener:
                 message = wire.parse(first.bytes)
                 if rest:
                     raise wire.Garbled("sent a message of several frames")
-                # ZeroMQ's own start with 0. Another can outlast a connection, and so its cut.
+                # ZeroMQ's own ids start with 0, which it reserves. A peer's could carry a session
+                # over to a connection that its Outlet cannot cut.
                 if peer.route[0]:
                     raise wire.Garbled("has set a routing id of its own")
             except wire.Garbled as error:

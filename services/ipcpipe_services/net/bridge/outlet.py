@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from ...samples import as_bytes
 from .wire import PIECE_BYTES
 
-_MOST_PIECES_KEPT = 1 << 14
+_MOST_PIECES_KEPT = 1 << 13  # Enough for a ring of 8 GiB.
 
 
 class Piece:
@@ -52,14 +52,14 @@ class Pieces:
         data = as_bytes(array)
         if len(data) < zmq.COPY_THRESHOLD:
             return [Piece(data)]
-        if len(self._kept) > _MOST_PIECES_KEPT:
-            self._kept.clear()
         address, pieces = data.ctypes.data, []
         for start in range(0, len(data), PIECE_BYTES):
             stop = min(start + PIECE_BYTES, len(data))
-            if (key := (address + start, address + stop)) not in self._kept:
-                self._kept[key] = Piece(data[start:stop])
-            pieces.append(self._kept[key])
+            key = address + start, address + stop
+            piece = self._kept.get(key) or Piece(data[start:stop])
+            if len(self._kept) < _MOST_PIECES_KEPT:
+                self._kept[key] = piece
+            pieces.append(piece)
         return pieces
 
 
@@ -105,8 +105,8 @@ class Outlet:
     def cut(self) -> None:
         """Once this returns, the kernel takes no more bytes for the connection.
 
-        ZeroMQ has no call for it. If ZeroMQ closes the descriptor just as we look, and a new
-        connection gets its number, we cut that one, which then resumes.
+        ZeroMQ has no call for it, and may close the descriptor at any time. If a new connection
+        gets its number just as we look, here or at the start, that one is broken needlessly.
         """
         if self._identity is None or _identity_of(self._fd) != self._identity:
             return

@@ -46,6 +46,10 @@ class _Subscriber:
         return is_alike and not (self.is_leaving and hello.token != self.hello.token)
 
 
+def _reason_for(error: Exception) -> str:
+    return str(error) if isinstance(error, Garbled) else f"cannot be served: {describe(error)}"
+
+
 def serve(request: ServeRequest, node: Node, stop: Stop) -> Outcome:
     ipcpipe.status(request.ring)  # A ring that is not ours to read is refused now.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -65,6 +69,8 @@ class _Server:
         self._stream, self._roll = Stream(), Roll(request, node)
         self._by_name: dict[str, _Subscriber] = {}
         self._by_route: dict[bytes, _Subscriber] = {}
+        # A session that fails may cut its connection, so its subscriber is told why on the next.
+        self._failed: deque[tuple[Hello, str]] = deque(maxlen=8 * MOST_SUBSCRIBERS)
         self._counts = Counter(dict.fromkeys(_COUNTS, 0))
         self._earlier = node.progress.blocks, node.progress.rows, node.progress.bytes
         # Seconds in which we could listen. While this process is stopped, nobody else is silent.
@@ -79,7 +85,8 @@ class _Server:
                     try:
                         self._hear(peer, message)
                     except (Garbled, OSError, zmq.ZMQError) as error:
-                        self._refuse(peer, error)
+                        # One subscriber's trouble is not to end the others' streams.
+                        self._listener.refuse(peer, _reason_for(error))
                 step, last = time.monotonic() - last, time.monotonic()
                 self._now += min(step, _LONGEST_STEP_SECONDS)
                 if self._now >= due:
@@ -116,13 +123,11 @@ class _Server:
             subscriber.beat_at = self._now
             self._listener.send(peer, wire.header(Kind.BEAT))
 
-    def _refuse(self, peer: Peer, error: Exception) -> None:
-        """One subscriber's trouble is not to end the others' streams."""
-        why = str(error) if isinstance(error, Garbled) else f"cannot be served: {describe(error)}"
-        self._listener.refuse(peer, why)
-
     def _greet(self, peer: Peer, hello: Hello, number: int) -> None:
         self._check(hello)
+        for earlier, why in self._failed:
+            if (earlier.name, earlier.token) == (hello.name, hello.token):
+                return self._listener.refuse_quietly(peer, why)
         known, outlet = self._by_name.get(hello.name), self._listener.outlet_to(peer)
         if known is not None and hello.token in known.replaced_tokens:
             raise Garbled("has been replaced by another subscriber of its name. Run only one")
@@ -183,8 +188,9 @@ class _Server:
             session = subscriber.session
             seconds = session.resume_seconds
             if (fault := session.fault) is not None:
-                self._refuse(subscriber.peer, fault)
-                self._let_go(subscriber, None)
+                self._failed.append((subscriber.hello, why := _reason_for(fault)))
+                self._listener.refuse(subscriber.peer, why)
+                self._let_go(subscriber, None if subscriber.hello.group is None else "has no seat")
             elif self._now - subscriber.heard_at > seconds + wire.slack_seconds(seconds):
                 self._counts["given_up"] += 1
                 self._let_go(subscriber, f"was silent for over {seconds:g} s, so its seat is free")
