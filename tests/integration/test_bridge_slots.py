@@ -9,6 +9,7 @@ import pytest
 import zmq
 
 import ipcpipe
+from ipcpipe_services.net.bridge.outlet import Pieces
 from tests.support import bridges as by_hand
 from tests.support.bridges import Bridges, acknowledgement, hello, next_message
 from tests.support.rings import PATIENCE, full, wait_until
@@ -90,27 +91,56 @@ def test_a_connection_that_is_left_behind_gets_no_later_bytes(how, bridges, writ
     clogged.check_all_that_is_left()
 
 
-@pytest.mark.parametrize("group", [None, "g"])
-def test_a_failed_sessions_subscriber_learns_why_and_gets_no_new_seat(group, bridges, writer):
-    """The cut swallows the refusal, and a failure must not pass for a broken link."""
-    server, first = bridges.serve(), bridges.by_hand()
-    first.send(hello(group=group))
-    first.send(acknowledgement(0, MESSAGES))
+def fail_a_session(bridges, writer, *, group=None, has_ended=False):
+    """With a block unacknowledged. Returns as soon as its connection has been cut."""
+    peer = bridges.by_hand()
+    monitor = peer.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+    peer.send(hello(group=group))
+    peer.send(acknowledgement(0, MESSAGES))
     writer.wait_for_readers(1, PATIENCE)
     writer.write(full(0, ROWS), PATIENCE)
-    kinds = [next_message(first)[0] for _ in range(3)]
-    assert kinds == [by_hand.WELCOME, by_hand.RING, by_hand.BLOCKS]
-    first.send(acknowledgement(MESSAGES, 0))
-    server.says("refused a peer")
-    again, restarted = bridges.by_hand(), bridges.by_hand()
-    again.send(hello(group=group, attempt=2))
-    kind, _, body, _ = next_message(again)
-    assert (kind, b"never sent" in body) == (by_hand.REFUSED, True)
+    if has_ended:
+        with pytest.raises(ipcpipe.RingTimeout):
+            writer.close(0)
+    while next_message(peer)[0] != (by_hand.END if has_ended else by_hand.BLOCKS):
+        pass
+    peer.send(acknowledgement(MESSAGES, 0))
+    assert monitor.poll(1000 * PATIENCE)
+
+
+def is_told_why(peer, **said):
+    peer.send(hello(attempt=2, **said))
+    kind, _, body, _ = next_message(peer)
+    return kind == by_hand.REFUSED and b"never sent" in body
+
+
+@pytest.mark.parametrize("group", [None, "g"])
+def test_a_failed_sessions_subscriber_learns_why_and_its_next_run_is_served(group, bridges, writer):
+    """The cut swallows the refusal, and a failure must not pass for a broken link."""
+    server, again, restarted = bridges.serve(), bridges.by_hand(), bridges.by_hand()
+    fail_a_session(bridges, writer, group=group)
     restarted.send(hello(group=group, token="2"))
     assert next_message(restarted)[0] == by_hand.WELCOME
+    assert is_told_why(again, group=group)
     server.signal(signal.SIGTERM)
     assert server.end().succeeded()["refused"] == len(server.lines_with("refused")) == 1
     assert len(server.lines_with(f"may lack the {ROWS:,} rows")) == (group is not None)
+
+
+@pytest.mark.long
+def test_a_server_whose_stream_has_ended_stays_to_say_why_a_session_failed(bridges, writer):
+    server = bridges.serve()
+    fail_a_session(bridges, writer, has_ended=True)
+    server.says("refused a peer")
+    assert is_told_why(bridges.by_hand())
+    assert server.end().succeeded()["refused"] == 1
+
+
+def test_a_frame_is_used_again_however_many_lengths_came_before():
+    pieces, slot = Pieces(), np.zeros(3 << 19, np.uint8)
+    for nbytes in range(1 << 16, (1 << 16) + 10_000):
+        assert [piece.nbytes for piece in pieces.of(slot[:nbytes])] == [nbytes]
+    assert pieces.of(slot) == pieces.of(slot)
 
 
 def maps_a_ring_that_is_gone(server, name):

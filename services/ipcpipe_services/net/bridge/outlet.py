@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from ...samples import as_bytes
 from .wire import PIECE_BYTES
 
-_MOST_PIECES_KEPT = 1 << 13  # Enough for a ring of 8 GiB.
+_MOST_PIECES_KEPT = 1 << 13  # About 8 GiB of large blocks.
 
 
 class Piece:
@@ -46,7 +46,7 @@ class Pieces:
     """
 
     def __init__(self) -> None:
-        self._kept: dict[tuple[int, int], Piece] = {}
+        self._kept: dict[int, Piece] = {}  # By address.
 
     def of(self, array: NDArray[Any]) -> list[Piece]:
         data = as_bytes(array)
@@ -54,11 +54,11 @@ class Pieces:
             return [Piece(data)]
         address, pieces = data.ctypes.data, []
         for start in range(0, len(data), PIECE_BYTES):
-            stop = min(start + PIECE_BYTES, len(data))
-            key = address + start, address + stop
-            piece = self._kept.get(key) or Piece(data[start:stop])
+            piece = self._kept.pop(address + start, NO_ROWS)
+            if piece.nbytes != min(PIECE_BYTES, len(data) - start):
+                piece = Piece(data[start : start + PIECE_BYTES])
             if len(self._kept) < _MOST_PIECES_KEPT:
-                self._kept[key] = piece
+                self._kept[address + start] = piece
             pieces.append(piece)
         return pieces
 

@@ -71,6 +71,7 @@ class _Server:
         self._by_route: dict[bytes, _Subscriber] = {}
         # A session that fails may cut its connection, so its subscriber is told why on the next.
         self._failed: deque[tuple[Hello, str]] = deque(maxlen=8 * MOST_SUBSCRIBERS)
+        self._stay_until = 0.0  # For that connection.
         self._counts = Counter(dict.fromkeys(_COUNTS, 0))
         self._earlier = node.progress.blocks, node.progress.rows, node.progress.bytes
         # Seconds in which we could listen. While this process is stopped, nobody else is silent.
@@ -92,7 +93,7 @@ class _Server:
                 if self._now >= due:
                     due = self._now + POLL_SECONDS
                     self._look_after_the_sessions()
-                    is_over = self._is_over()
+                    is_over = self._is_over() and self._now >= self._stay_until
         finally:
             for subscriber in list(self._by_name.values()):
                 self._close(subscriber, keep_the_place=not is_over)
@@ -125,6 +126,7 @@ class _Server:
 
     def _greet(self, peer: Peer, hello: Hello, number: int) -> None:
         self._check(hello)
+        self._end_the_failed_sessions()
         for earlier, why in self._failed:
             if (earlier.name, earlier.token) == (hello.name, hello.token):
                 return self._listener.refuse_quietly(peer, why)
@@ -183,15 +185,21 @@ class _Server:
         log.info("%s has subscribed, %s", label, how)
         return subscriber
 
-    def _look_after_the_sessions(self) -> None:
+    def _end_the_failed_sessions(self) -> None:
         for subscriber in list(self._by_name.values()):
-            session = subscriber.session
-            seconds = session.resume_seconds
-            if (fault := session.fault) is not None:
-                self._failed.append((subscriber.hello, why := _reason_for(fault)))
+            session, is_in_a_group = subscriber.session, subscriber.hello.group is not None
+            if session.fault is not None:
+                self._failed.append((subscriber.hello, why := _reason_for(session.fault)))
+                until = self._now + wire.slack_seconds(session.resume_seconds)
+                self._stay_until = max(self._stay_until, until)
                 self._listener.refuse(subscriber.peer, why)
-                self._let_go(subscriber, None if subscriber.hello.group is None else "has no seat")
-            elif self._now - subscriber.heard_at > seconds + wire.slack_seconds(seconds):
+                self._let_go(subscriber, "has lost its seat" if is_in_a_group else None)
+
+    def _look_after_the_sessions(self) -> None:
+        self._end_the_failed_sessions()
+        for subscriber in list(self._by_name.values()):
+            seconds = subscriber.session.resume_seconds
+            if self._now - subscriber.heard_at > seconds + wire.slack_seconds(seconds):
                 self._counts["given_up"] += 1
                 self._let_go(subscriber, f"was silent for over {seconds:g} s, so its seat is free")
         self._roll.look(self._hosts_present(), self._now)
