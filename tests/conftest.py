@@ -14,6 +14,7 @@ import pytest
 import ipcpipe
 from ipcpipe._ring.hosted_ring import free_retired_memory
 from tests.support import awaited, faults, gpu
+from tests.support.bridges import Bridges
 from tests.support.commands import ROOT, Command
 from tests.support.peer import Peer
 from tests.support.rings import files_of, small_ring
@@ -160,6 +161,11 @@ def command(cleanup):
         return started
 
     return start
+
+
+@pytest.fixture
+def bridges(name, cleanup):
+    return Bridges(name, cleanup)
 
 
 @pytest.fixture

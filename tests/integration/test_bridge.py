@@ -7,13 +7,7 @@ import numpy as np
 import pytest
 
 import ipcpipe
-from tests.support.bridges import Bridges
 from tests.support.rings import PATIENCE, ROWS, full, send, take, take_all, value_of, wait_until
-
-
-@pytest.fixture
-def bridges(name, cleanup):
-    return Bridges(name, cleanup)
 
 
 def everything_in(reader):
@@ -184,7 +178,7 @@ def test_a_broken_connection_loses_and_repeats_nothing(lost, bridges, make_write
 
 @pytest.mark.long
 def test_a_long_cut_frees_the_writer_and_leaves_a_gap_and_no_wrong_byte(bridges, name, cleanup):
-    """What was queued behind the cut arrives after its slots have been filled again."""
+    """The slots of what was queued behind the cut are filled again before it is mended."""
     rows, wire = 1 << 20, bridges.wire()
     writer = cleanup.enter_context(ipcpipe.create(name, rows, "int32", slots=8, device="cpu"))
     subscriber = bridges.subscribe("--slots", 16, port=wire.port)

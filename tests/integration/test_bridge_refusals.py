@@ -16,13 +16,8 @@ import ipcpipe
 from ipcpipe_services.net.bridge import contents, wire
 from ipcpipe_services.net.bridge.connection import NotLetIn, compare_greetings
 from tests.support import bridges as by_hand
-from tests.support.bridges import Bridges, acknowledgement, frame, hello, next_message
+from tests.support.bridges import acknowledgement, frame, hello, next_message
 from tests.support.rings import PATIENCE, ROWS, send, take, take_all, wait_until
-
-
-@pytest.fixture
-def bridges(name, cleanup):
-    return Bridges(name, cleanup)
 
 
 def test_only_a_peer_with_the_key_gets_anything(bridges, make_writer, command, tmp_path, name):

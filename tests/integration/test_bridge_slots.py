@@ -11,16 +11,11 @@ import zmq
 import ipcpipe
 from ipcpipe_services.net.bridge.outlet import Pieces
 from tests.support import bridges as by_hand
-from tests.support.bridges import Bridges, acknowledgement, hello, next_message
+from tests.support.bridges import acknowledgement, hello, next_message
 from tests.support.rings import PATIENCE, full, wait_until
 
 ROWS, SLOTS, PIECES = 1 << 20, 8, 4  # Of a block. The ring is more than the kernel will buffer.
 MESSAGES = 1 + SLOTS * PIECES
-
-
-@pytest.fixture
-def bridges(name, cleanup):
-    return Bridges(name, cleanup)
 
 
 @pytest.fixture

@@ -114,7 +114,7 @@ class Listener:
         self.send(peer, wire.header(Kind.REFUSED) + wire.to_json(wire.Refused(f"it {why}")))
 
     def exchange(self, seconds: float) -> Iterator[tuple[Peer, wire.Message]]:
-        """Send what waits in the outlets, and give what has come."""
+        """Send what waits in the outbox, and give what has come."""
         ready = dict(self._poller.poll(int(1000 * seconds)))
         if self._outbox.fd in ready:
             self._outbox.empty_into(self._router)

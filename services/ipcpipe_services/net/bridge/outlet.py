@@ -111,7 +111,8 @@ class Outlet:
         if self._identity is None or _identity_of(self._fd) != self._identity:
             return
         with suppress(OSError):  # It has ended by itself.
-            connection = socket.socket(fileno=self._fd)  # Not a duplicate: none may be left.
+            # Borrowed, since a duplicate would fail when we are out of descriptors.
+            connection = socket.socket(fileno=self._fd)
             try:
                 connection.shutdown(socket.SHUT_RDWR)
             finally:
